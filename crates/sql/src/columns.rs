@@ -1,4 +1,5 @@
-//! What the engine asks of a root's columns outside a load: new names, their values, whether a new type would do, and a search.
+//! Work on a root's columns outside a load: renaming them, scanning their values, testing a new type, and searching
+//! rows.
 
 use alluvion_core::{
     Catalog, Class, Column, Lookup, OwnRows, Result, Role, StoredValues, TableState, Tenant, TextRows, Type, names,
@@ -13,7 +14,7 @@ use crate::plan::{all, is_live, is_of_tenant, list, narrowed};
 use crate::state::jobs;
 use crate::{Action, CommitProtocol, Dialect, Kind, Relation, state};
 
-/// The database's refusal of a statement is an answer. Any other fault is an error.
+/// Returns false if the database refused a statement. Only a transient error or a stop is passed on.
 fn is_accepted(result: Result<()>) -> Result<bool> {
     match result {
         Ok(()) => Ok(true),
@@ -43,7 +44,8 @@ pub fn rename(database: &mut Database<'_>, state: &TableState, pairs: &[(String,
             statements.into_iter().try_for_each(|sql| database.run(Kind::Alter, sql))
         }));
     }
-    // Each statement commits, so after a crash the names must show how far it has come. Those of a swap would not.
+    // Here each statement commits, so after a crash the names must show how far it got. With swapped names they would
+    // not.
     if is_chain {
         return Ok(false);
     }
@@ -153,7 +155,7 @@ pub fn find_rows(
     Ok(Some(rows).filter(|rows| rows.len() <= lookup.limit))
 }
 
-/// For a table whose keys repeat, since its rows were appended.
+/// A condition that `t` is the last row of its key. None unless the rows were appended, so that keys can repeat.
 fn is_last_of_key(dialect: &dyn Dialect, catalog: &Catalog, is_own: Option<String>) -> Option<String> {
     let key = Some(catalog.root().key_columns()).filter(|key| catalog.appended && !key.is_empty())?;
     let time = catalog.root().load_time()?;

@@ -18,15 +18,15 @@ const LOCK_WAIT: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub struct Session {
     connection: Option<Box<dyn Connection>>,
-    /// That of the schema `_alluvion`, once it is known to exist.
+    /// The format of the schema `_alluvion`, once that is known to exist.
     pub format: Option<u64>,
     /// The job that this process is running.
     own_job: Option<String>,
     own_tables: Vec<TableName>,
     pub write_locks: Vec<WriteLock>,
-    /// The stored notes of pending DDL, kept until a table's state is read again.
+    /// A cache of the notes of pending DDL, kept until a table's state is read again.
     pub pending_ddl: Option<PendingDdl>,
-    /// The columns that this session's last loads have left, which saves a statement for each table in the next.
+    /// Each table's columns after this session's last load of it, so that the next load need not query them.
     pub shapes: HashMap<TableName, Vec<Vec<StoredColumn>>>,
 }
 
@@ -53,7 +53,8 @@ impl<'a> Database<'a> {
         Self { dialect: driver.dialect(), stop, driver, session }
     }
 
-    /// A transient fault costs the connection, and with it the transaction; the next call opens another.
+    /// Runs `call` on the connection. A transient error drops the connection and its transaction, and the next call
+    /// reconnects.
     pub fn with<T>(&mut self, call: impl FnOnce(&mut dyn Connection) -> Result<T>) -> Result<T> {
         let mut connection = self.session.connection.take().map_or_else(|| self.connect(), Ok)?;
         let result = call(connection.as_mut());
@@ -107,7 +108,7 @@ impl<'a> Database<'a> {
         })
     }
 
-    /// Does work that is about only the rows that are sought.
+    /// Runs `work`, whose statements concern only the `sought` rows. A driver may skip all other rows.
     pub fn seeking<T>(&mut self, sought: &[Sought], work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let done = self.with(|connection| connection.seek(sought)).and_then(|()| work(self));
         if self.session.is_connected() {
@@ -141,7 +142,7 @@ impl<'a> Database<'a> {
         self.with(|connection| connection.append(relation, is_new, batches))
     }
 
-    /// Commits the work if it gives true, and says whether it did.
+    /// Runs `work` in a transaction, and commits if it returns true. Returns whether it committed.
     pub fn try_transaction(&mut self, work: impl FnOnce(&mut Self) -> Result<bool>) -> Result<bool> {
         let commits = self
             .run(Kind::Begin, "BEGIN".to_owned())
@@ -161,7 +162,7 @@ impl<'a> Database<'a> {
     }
 
     pub fn has_state(&mut self) -> Result<bool> {
-        // Another process may create or migrate it at any time.
+        // Another process may create or migrate `_alluvion` at any time, so only the current format is cached.
         if self.session.format != Some(FORMAT) {
             self.session.format = format::stored(self)?;
         }
@@ -177,7 +178,7 @@ impl<'a> Database<'a> {
             CommitProtocol::Transactional => self.in_transaction(make),
             CommitProtocol::Staged => make(self),
         };
-        // Of two first writers, one finds that the other has done it.
+        // If two first writers race, the loser finds that the other has already done the work.
         made.or_else(|error| match self.has_state()? {
             true if self.session.format == Some(FORMAT) => Ok(()),
             true => Err(error.within(format!("cannot bring {STATE_SCHEMA} to this release's format"))),
@@ -212,7 +213,7 @@ impl<'a> Database<'a> {
         Ok(())
     }
 
-    /// Whether a job that is marked as running cannot be.
+    /// Whether a job that is marked as running has died, which its free lock shows.
     pub fn is_dead(&mut self, job_id: &str) -> Result<bool> {
         if self.session.own_job.as_deref() == Some(job_id) || !self.dialect.capabilities().has_locks {
             return Ok(false);

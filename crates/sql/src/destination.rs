@@ -105,7 +105,7 @@ impl TableWriter for SqlDestination {
             CommitProtocol::Transactional => {
                 self.write(|database| state::remove(database, state).and_then(|()| drop_tables(database)))
             }
-            // The tables go first: after a crash, tables without a state would block the next load.
+            // Drop the tables first: after a crash, tables without a state would block the next load.
             CommitProtocol::Staged => {
                 state::expect(&mut self.database(), &state.name(), state.version)?;
                 drop_tables(&mut self.database())?;

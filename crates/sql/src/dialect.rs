@@ -15,8 +15,8 @@ pub enum Relation {
 pub enum CommitProtocol {
     /// DDL is transactional, so all work is one transaction.
     Transactional,
-    /// Any DDL commits. So shapes change first, rows wait in temporary tables that last until they are replaced, and the
-    /// transaction has only DML.
+    /// DDL commits by itself. So it runs first, rows wait in temporary tables that last until they are replaced, and
+    /// the transaction has only DML.
     Staged,
 }
 
@@ -37,13 +37,14 @@ pub trait Dialect {
         format!("CREATE TEMPORARY TABLE {table}")
     }
 
-    /// The assignments and the condition know the table by its alias, and may name the tables of `from`, which is one table or a join.
+    /// An UPDATE. The assignments and the condition refer to the table by its alias, and may use `from`: one table or a
+    /// join.
     fn update(&self, (table, alias): (&str, &str), assignments: &str, from: Option<&str>, condition: &str) -> String {
         let from = from.map(|tables| format!(" FROM {tables}")).unwrap_or_default();
         format!("UPDATE {table} AS {alias} SET {assignments}{from} WHERE {condition}")
     }
 
-    /// The condition knows the table by its alias, and may join others in subqueries.
+    /// A DELETE. The condition refers to the table by its alias, and may use other tables in subqueries.
     fn delete(&self, (table, alias): (&str, &str), condition: &str) -> String {
         format!("DELETE FROM {table} AS {alias} WHERE {condition}")
     }
@@ -112,8 +113,8 @@ pub trait Dialect {
         false
     }
 
-    /// Whether emptying a table, and putting back the few rows that stay, costs less than deleting the many.
-    /// The number is the fewest rows of a table for which that pays.
+    /// Set if emptying a table and putting back the rows that stay is cheaper than deleting most of it. The number is
+    /// the fewest rows at which that pays.
     fn empties_to_sweep(&self) -> Option<u64> {
         None
     }
@@ -123,7 +124,7 @@ pub trait Dialect {
         None
     }
 
-    /// The statement that keeps the database from vacuuming a table just because it grows, or lets it again.
+    /// The statement that turns off, or back on, the vacuums that a table's growth triggers.
     fn defer_vacuum(&self, _table: &str, _defers: bool) -> Option<String> {
         None
     }
@@ -142,8 +143,8 @@ pub trait Dialect {
         ]
     }
 
-    /// The statements that give a column the type `ty`, and the values of `converted`, in which only it may be named.
-    /// `has_array` says that the old or the new type is an array.
+    /// The statements that give a column the type `ty` and the values of `converted`, which may refer only to that
+    /// column. `has_array` says that the old or the new type is an array.
     fn retype(&self, table: &str, column: &str, ty: &str, converted: &str, _has_array: bool) -> Vec<String> {
         vec![format!("ALTER TABLE {table} ALTER COLUMN {column} TYPE {ty} USING {converted}")]
     }
@@ -151,7 +152,7 @@ pub trait Dialect {
     /// The value's canonical text, exactly as the engine spells it.
     fn canonical_text(&self, value: &str, ty: Type) -> String;
 
-    /// If not, [`Self::canonical_text`] may drop digits of a float.
+    /// False if [`Self::canonical_text`] may drop digits of a float.
     fn spells_every_float(&self) -> bool {
         true
     }
@@ -161,7 +162,7 @@ pub trait Dialect {
         self.as_text(&format!("{value} + CAST(0 AS {})", self.type_name(ty)))
     }
 
-    /// The same for two JSON values that differ only in white space.
+    /// A text that is the same for two JSON values that differ only in white space.
     fn json_identity(&self, value: &str) -> String {
         self.canonical_text(value, Type::Json)
     }

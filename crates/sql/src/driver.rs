@@ -11,7 +11,7 @@ pub const JSON_METADATA_KEY: &str = "json";
 
 pub type Row = Vec<Option<String>>;
 
-/// What a table has beside its columns.
+/// A table's keys, indexes, grants and partitions.
 #[derive(Debug, Clone, Default)]
 pub struct Constraints {
     /// The constraint's name, and its columns.
@@ -21,7 +21,7 @@ pub struct Constraints {
     /// The roles that have been granted SELECT, with `public` for everybody.
     pub readers: Vec<String>,
     pub partitions: Partitioning,
-    /// Somebody has taken it back to before its last load, so the position is ahead of its rows.
+    /// Somebody has rolled the table back to before its last load, so the position is ahead of its rows.
     pub is_rolled_back: bool,
 }
 
@@ -33,7 +33,7 @@ pub struct Inspection {
     pub tables: Vec<Option<(Vec<StoredColumn>, Constraints)>>,
 }
 
-/// A statement that gives one number: that of the rows it has changed, or else its only value.
+/// A statement that yields one number: the count of rows changed, or a query's only value.
 #[derive(Debug, Clone, Copy)]
 pub struct Counted<'a> {
     pub kind: Kind,
@@ -49,7 +49,7 @@ pub struct Editing<'a> {
     pub sql: &'a str,
     pub parameters: &'a [Option<&'a str>],
     pub edit: &'a Edit,
-    /// The caller goes by the number of rows that it changes.
+    /// The caller needs the number of rows changed.
     pub is_counted: bool,
 }
 
@@ -59,7 +59,7 @@ pub fn number_in(rows: &[Row], sql: &str) -> Result<u64> {
     number.ok_or_else(|| Error::system(format!("the destination gave no number for `{sql}`")))
 }
 
-/// For a script that ends within a transaction.
+/// The error for a script that leaves a transaction open.
 pub fn left_open() -> Error {
     Error::config("the SQL has left a transaction open, which is rolled back").hint("end it with COMMIT")
 }
@@ -88,7 +88,7 @@ pub enum Kind {
 pub trait Driver {
     fn dialect(&self) -> &dyn Dialect;
 
-    /// Called again after a transient fault has cost the connection.
+    /// Called again after a transient error has dropped the connection.
     fn connect(&self) -> Result<Box<dyn Connection>>;
 
     /// See [`alluvion_core::Destination::opener`].
@@ -96,13 +96,13 @@ pub trait Driver {
         None
     }
 
-    /// Lets go of the database until the next `connect`. Called only if it is exclusive, with all
-    /// connections dropped.
+    /// Releases the database file until the next `connect`. Called only for an exclusive dialect, with all connections
+    /// dropped.
     fn release_file_lock(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Leaves the database whole. All connections have been dropped.
+    /// Closes the database cleanly. All connections have been dropped.
     fn close(self: Box<Self>) -> Result<()>;
 }
 
@@ -116,12 +116,13 @@ pub trait Connection {
     /// Every column of the query must be text.
     fn query(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>>;
 
-    /// Within a transaction, the statement may wait to be sent with the next call, which then fails in its place.
+    /// Like `execute`, but within a transaction the statement may be held back and sent with the next call, which then
+    /// gets its error.
     fn queue(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<()> {
         self.execute(kind, sql, parameters).map(drop)
     }
 
-    /// Gives the number of rows changed, if that is asked for.
+    /// Runs a statement that changes a stored table. Returns the number of rows changed, if `is_counted` is set.
     fn edit(&mut self, Editing { kind, sql, parameters, is_counted, .. }: Editing<'_>) -> Result<u64> {
         if is_counted { self.execute(kind, sql, parameters) } else { self.queue(kind, sql, parameters).map(|()| 0) }
     }
@@ -163,29 +164,29 @@ pub trait Connection {
         Ok(Constraints::default())
     }
 
-    /// The same three for several tables, in as few round trips as it can.
+    /// `has_schema`, `columns` and `constraints` for several tables, in as few round trips as possible.
     fn inspect(&mut self, schema: &str, names: &[TableName]) -> Result<Inspection> {
         let mut inspect = |name| self.columns(name)?.map(|columns| Ok((columns, self.constraints(name)?))).transpose();
         let tables = names.iter().map(&mut inspect).collect::<Result<Vec<_>>>()?;
         Ok(Inspection { has_schema: tables.iter().any(Option::is_some) || self.has_schema(schema)?, tables })
     }
 
-    /// As in its [`Constraints`]. A database without snapshots is not asked.
+    /// See `is_rolled_back` in [`Constraints`]. The default suits a database without snapshots, and sends no query.
     fn is_rolled_back(&mut self, _table: &TableName) -> Result<bool> {
         Ok(false)
     }
 
-    /// Creates what is missing of these types in the schema, and the schema itself, outside any transaction.
+    /// Creates the schema and any of these types that are missing, outside any transaction.
     fn define(&mut self, _schema: &str, _types: &[&NativeType]) -> Result<()> {
         Ok(())
     }
 
-    /// Takes away the views that would keep these columns from changing their type, within the transaction.
+    /// Drops the views that would keep these columns from changing their type, within the transaction.
     fn set_views_aside(&mut self, _columns: &[(TableName, String)]) -> Result<()> {
         Ok(())
     }
 
-    /// Makes those views again, once the tables have their rows.
+    /// Recreates the views that `set_views_aside` dropped, once the tables have their rows.
     fn restore_views(&mut self) -> Result<()> {
         Ok(())
     }

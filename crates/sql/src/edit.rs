@@ -1,4 +1,5 @@
-//! Statements that change a stored table also say how, for a driver whose tables are files and take no SQL.
+//! Each statement that changes a stored table also describes the change in fields, for drivers whose tables are files
+//! and take no SQL.
 
 use std::fmt;
 
@@ -12,7 +13,7 @@ pub struct Edit {
     pub action: Action,
 }
 
-/// Names are bare. Conditions, assignments and values are SQL.
+/// What a statement does to its table. Names are unquoted. Conditions, assignments and values are SQL.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Action {
     /// What follows the table's name in the INSERT.
@@ -29,12 +30,12 @@ pub enum Action {
         condition: String,
     },
     DeleteAll,
-    /// A table of `_alluvion` that exists stays as it is. `rows` is a query for its first rows.
+    /// Creates the table; one in `_alluvion` only if it does not exist. `rows` is a query for its first rows.
     Create {
         columns: Vec<(String, Type)>,
         rows: Option<String>,
     },
-    /// The rows that are there get the value, or else null.
+    /// Existing rows get `value`, or else null.
     AddColumn {
         name: String,
         ty: Type,
@@ -60,7 +61,8 @@ pub enum Action {
     Drop,
 }
 
-/// Until further notice, statements are about only those rows of a table that have a row of `query` in `columns`.
+/// Says that, until the next `seek`, statements concern only the rows of `table` whose `columns` match a row of
+/// `query`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Sought {
     pub table: TableName,
@@ -81,7 +83,7 @@ impl From<String> for Sql {
     }
 }
 
-/// A table that statements read and change. It is shown as a query names it.
+/// A table that statements read and change. `Display` gives its name for queries.
 #[derive(Clone)]
 pub struct Target<'d> {
     dialect: &'d dyn Dialect,
@@ -98,7 +100,7 @@ impl<'d> Target<'d> {
         Self::new(dialect, Relation::Stored(name.clone()))
     }
 
-    /// As a statement that changes the table names it.
+    /// The table's name for statements that change it.
     pub fn name(&self) -> String {
         self.dialect.edited(&self.relation)
     }
@@ -123,7 +125,7 @@ impl<'d> Target<'d> {
         self.doing(update(alias, assignments, from, condition), text)
     }
 
-    /// For SQL that names the table's columns without an alias. Without a condition, it is of all rows.
+    /// An UPDATE whose SQL names columns without an alias. Without a condition, it updates all rows.
     pub fn set(&self, assignments: &str, condition: Option<&str>) -> Sql {
         let restriction = condition.map(|condition| format!(" WHERE {condition}")).unwrap_or_default();
         let text = format!("UPDATE {} SET {assignments}{restriction}", self.name());
@@ -135,7 +137,7 @@ impl<'d> Target<'d> {
         self.doing(action, self.dialect.delete((&self.name(), alias), condition))
     }
 
-    /// Like [`Self::set`].
+    /// A DELETE whose condition names columns without an alias.
     pub fn remove(&self, condition: &str) -> Sql {
         let action = Action::Delete { alias: "t".to_owned(), condition: condition.to_owned() };
         self.doing(action, format!("DELETE FROM {} WHERE {condition}", self.name()))

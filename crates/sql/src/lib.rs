@@ -1,7 +1,7 @@
 //! A destination for any SQL database: the one merge planner, and the states and jobs in the schema `_alluvion`.
 //!
-//! A database joins by giving a [`Dialect`], which spells things, and a [`Connection`], which runs statements and loads
-//! Arrow batches in bulk. It never has a merge of its own.
+//! To add a database, implement [`Dialect`], which writes its SQL, and [`Connection`], which runs statements and loads
+//! Arrow batches in bulk. No database has its own merge code.
 
 mod columns;
 mod commit;

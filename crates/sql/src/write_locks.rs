@@ -11,7 +11,7 @@ const PAUSE: Duration = Duration::from_millis(25);
 /// The holder may be writing the first copy of a large table.
 const LONGEST_WAIT: Duration = Duration::from_secs(6 * 3600);
 
-/// For databases that have no locks. Other processes are kept apart only by the version of a table's state.
+/// Write locks for databases that have none. They work only within this process; the fence keeps other processes apart.
 static HELD_IN_PROCESS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 pub struct WriteLock {
@@ -44,7 +44,7 @@ impl Database<'_> {
         Ok(())
     }
 
-    /// If that fails, dropping the connection releases them just as well.
+    /// If an unlock fails, the connection is dropped, which also releases the locks.
     pub fn release_write_locks(&mut self) {
         for lock in std::mem::take(&mut self.session.write_locks) {
             let is_in_database = !lock.is_in_process && self.session.is_connected();

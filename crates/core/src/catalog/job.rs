@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Class, Error, Place, TableName, secrets};
 
-/// What a job writes into the rows that it touches.
+/// The job's id and start time, which are written into every row that the job touches.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct JobStamp {
     pub id: String,
@@ -30,9 +30,9 @@ pub enum Status {
 pub enum Trigger {
     /// The command line, or a program that uses the library.
     Command,
-    /// The server, by itself.
+    /// The server's scheduler.
     Schedule,
-    /// Somebody has asked the server.
+    /// A request to the server's API.
     Request,
 }
 
@@ -52,12 +52,12 @@ pub enum JobScope {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Attempt {
-    /// Format 1 has stored neither this nor the scope.
+    /// None for jobs stored in format 1, as is `scope`.
     pub trigger: Option<Trigger>,
     pub scope: Option<JobScope>,
-    /// None for the first attempt.
+    /// When the job was resumed. None for the first attempt.
     pub resumed_at: Option<Timestamp>,
-    /// How many attempts before it have failed.
+    /// How many earlier attempts failed.
     pub earlier_failures: u32,
     /// Its `after` hooks have not run to their end.
     pub awaits_hooks: bool,
@@ -72,7 +72,7 @@ pub struct JobError {
     /// The place in the project file.
     pub file: Option<String>,
     pub line: Option<usize>,
-    /// The table that has caused it.
+    /// The table that caused the error.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub table: Option<TableName>,
 }
@@ -100,7 +100,7 @@ pub struct Job {
     pub finished_at: Option<Timestamp>,
     #[serde(flatten)]
     pub attempt: Attempt,
-    /// Why it has not succeeded.
+    /// Why the job failed or was interrupted.
     #[serde(default)]
     pub errors: Vec<JobError>,
     pub tables: Vec<TableOutcome>,
@@ -123,7 +123,7 @@ impl Job {
         }
     }
 
-    /// Sets the errors that it has ended with, and the status that follows from them.
+    /// Records the job's errors, and sets its status from them.
     pub fn end_with(&mut self, errors: &[Error]) {
         self.errors = errors.iter().map(JobError::from).collect();
         self.status = match errors {
@@ -133,13 +133,13 @@ impl Job {
         };
     }
 
-    /// The errors that no table's outcome tells of.
+    /// The errors that are not already shown in a table's outcome.
     pub fn own_errors(&self) -> impl Iterator<Item = &JobError> {
         let has_error = |name: &TableName| self.tables.iter().any(|table| table.name == *name && table.error.is_some());
         self.errors.iter().filter(move |error| !error.table.as_ref().is_some_and(has_error))
     }
 
-    /// Whether it was a job of all tables, or does not say.
+    /// Whether the job ran all tables of its sync. A job with no stored scope is assumed to have.
     pub fn may_be_whole(&self) -> bool {
         self.attempt.scope.is_none_or(|scope| scope == JobScope::AllTables)
     }
@@ -149,21 +149,21 @@ impl Job {
         self.attempt.resumed_at.unwrap_or(self.started_at)
     }
 
-    /// It keeps only the events that are schema changes.
+    /// Drops the warnings from the job's events, which leaves the schema changes.
     #[must_use]
     pub fn without_warnings(mut self) -> Self {
         self.events.retain(|event| !event.kind.is_warning());
         self
     }
 
-    /// Of all its tables together.
+    /// The counts of all the job's tables, added up.
     pub fn counts(&self) -> Counts {
         let mut counts = Counts::default();
         self.tables.iter().for_each(|table| counts += table.counts);
         counts
     }
 
-    /// Of jobs that are in order, the newest first: the last one of each table, with that table's outcome alone.
+    /// The last job of each table, with only that table's outcome. `jobs` must be sorted newest first.
     pub fn last_of_each_table(jobs: Vec<Self>) -> Vec<Self> {
         let (mut last, mut seen) = (Vec::new(), HashSet::new());
         for mut job in jobs {
@@ -174,14 +174,14 @@ impl Job {
         last
     }
 
-    /// The same among the outcomes in which a row has changed.
+    /// Like `last_of_each_table`, but counts only the outcomes in which a row changed.
     pub fn last_change_of_each_table(mut jobs: Vec<Self>) -> Vec<Self> {
         jobs.iter_mut().for_each(|job| job.tables.retain(|outcome| outcome.counts.has_changes()));
         Self::last_of_each_table(jobs)
     }
 
-    /// The ids of the *landmarks* among these jobs, which tell how a sync stands however old they are: its last job of each
-    /// table, and its last job of all tables with each status.
+    /// The ids of the *landmarks*: the jobs that show a sync's health, and so are kept however old they are. They are
+    /// each table's last job and, for each status, the last job that ran all tables.
     pub fn landmarks<'j>(jobs: impl IntoIterator<Item = &'j Self>) -> HashSet<String> {
         let mut jobs = Vec::from_iter(jobs);
         jobs.sort_by_key(|job| std::cmp::Reverse((job.attempted_at(), &job.id)));
@@ -193,13 +193,13 @@ impl Job {
         jobs.into_iter().map(|job| job.id.clone()).collect()
     }
 
-    /// Of jobs that are in order, the newest first: keeps that many, and the landmarks.
+    /// Keeps the newest `count` jobs, and any older landmarks. `jobs` must be sorted newest first.
     pub fn keep_newest(jobs: &mut Vec<Self>, count: usize) {
         let (landmarks, older) = (Self::landmarks(&*jobs), jobs.split_off(count.min(jobs.len())));
         jobs.extend(older.into_iter().filter(|job| landmarks.contains(&job.id)));
     }
 
-    /// Whether [`crate::JobStore::prune`] takes it, unless it is a landmark.
+    /// Whether [`crate::JobStore::prune`] removes this job, unless it is a landmark.
     pub fn has_expired(&self, syncs: &[&str], before: Timestamp) -> bool {
         self.status != Status::Running
             && self.started_at < before
@@ -226,7 +226,7 @@ pub struct Counts {
     pub updated: u64,
     pub deleted: u64,
     pub rejected: u64,
-    /// Rows that were as stored, and so were not written.
+    /// Rows that matched the stored ones, and so were not written.
     #[serde(default)]
     pub unchanged: u64,
 }
@@ -236,7 +236,7 @@ impl Counts {
         self.inserted + self.updated + self.deleted > 0
     }
 
-    /// What has come since an earlier count.
+    /// The difference from an earlier count.
     #[must_use]
     pub fn since(self, earlier: Self) -> Self {
         Self {
@@ -295,7 +295,7 @@ pub struct Event {
     pub table: TableName,
     pub column: Option<String>,
     pub message: String,
-    /// Warnings of one topic differ only in their place, so a job's summary gives them once. It is not stored.
+    /// Warnings with the same topic differ only in their location, so a job's summary shows one of them. Not stored.
     #[serde(skip)]
     pub topic: Option<String>,
 }

@@ -17,10 +17,10 @@ pub struct Catalog {
     pub selection: Selection,
     /// Rows were appended, so keys may repeat and ids do not come from them.
     pub appended: bool,
-    /// No row's [`Role::Sequence`] is greater.
+    /// No row has a greater [`Role::Sequence`] than this.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub last_sequence: i64,
-    /// The root first, and every table after its parent. A table keeps its place for good.
+    /// The root first, and every table after its parent. A table's index never changes.
     pub tables: Vec<CatalogTable>,
 }
 
@@ -49,25 +49,26 @@ pub struct Column {
     pub profile: Option<Profile>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_values: bool,
-    /// Its values are all such as `n/a`, which become null when the first number or date comes.
+    /// The column has held only null markers such as `n/a`. They become null when the first number or date arrives.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_only_markers: bool,
     /// The type that the column has in place of the destination's usual one for its profile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub native: Option<NativeType>,
-    /// The type that a text column had before. Its values from then are canonical, not as the source spells them.
+    /// The column's type before it was widened to text. Values from that time are canonical text, not the source's
+    /// spelling.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub widened_from: Option<Type>,
     /// The type that the source's column had when the table was last read whole.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source_type: Option<String>,
-    /// Somebody else chose its type, which stays for as long as it holds the values.
+    /// Somebody else chose the column's type, so it is kept for as long as the values fit it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_adopted: bool,
 }
 
 impl Column {
-    /// One that has held no value yet.
+    /// A column that has held no value yet.
     pub fn new(name: String, role: Role) -> Self {
         Self {
             name,
@@ -82,7 +83,7 @@ impl Column {
         }
     }
 
-    /// For people to read.
+    /// The column's type, for messages.
     pub fn type_name(&self) -> String {
         self.native.as_ref().map_or_else(|| self.ty().to_string(), ToString::to_string)
     }
@@ -192,7 +193,7 @@ impl Catalog {
             own.column(&if is_keyed { Role::AncestorId(ancestor) } else { Role::AncestorIndex(ancestor) })
         };
         let mut key: Vec<&Column> = self.lineage(table).iter().filter(|&&at| at != table).filter_map(link).collect();
-        // The rows of one version of a root lie together in the index.
+        // The version comes second, so that the child rows of one version of a root are adjacent in the index.
         key.splice(key.len().min(1)..key.len().min(1), own.column(&Role::Version));
         if own.key.is_empty() {
             key.extend(own.column(&Role::Index));

@@ -32,19 +32,21 @@ impl TableState {
 /// The position that the tables of one stream share. It commits together with their rows.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SharedCheckpoint {
-    /// Random, and stored before the source names anything after it, so that a crash leaves nothing unowned there.
+    /// Random. It is stored before the source creates anything with this name, so a crash cannot orphan a replication
+    /// slot.
     pub id: String,
-    /// As for a [`TableState`].
+    /// Counts commits, and fences off a stale writer, as in a [`TableState`].
     pub version: i64,
     pub sync: Option<String>,
     /// The root tables that have had every change up to the position.
     pub tables: Vec<TableName>,
-    /// Its other tables, which have failed or which it cannot carry. They need a new copy to come back.
+    /// The tables that have failed, or that the log cannot carry. They need a new copy to rejoin `tables`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub waiting: Vec<TableName>,
     /// None until the source has been told to keep its changes.
     pub position: Option<Position>,
-    /// The position is the state of [`crate::Streams`], for which the source keeps nothing.
+    /// The position is a tap's state (see [`crate::Streams`]) and not a place in a log, so the source has nothing to
+    /// release.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_state: bool,
 }
@@ -68,7 +70,7 @@ pub struct SyncState {
     /// The sync's name in its project; none for `alluvion sync`.
     pub sync: Option<String>,
     pub source_table: String,
-    /// The name that it asked for, which differs from the table's if that was taken.
+    /// The table name that the sync asked for. The real name differs if this one was taken.
     pub wanted_name: String,
     /// See [`crate::SourceTable::is_named_by_files`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -77,23 +79,23 @@ pub struct SyncState {
     /// See [`crate::SourceTable::identity`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub identity: Vec<String>,
-    /// Its config has `shared`.
+    /// The sync's config has `shared`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_shared: bool,
-    /// The share of the rows that it loads.
+    /// The tenant whose rows the sync loads.
     #[serde(default, skip_serializing_if = "Tenant::is_empty")]
     pub tenant: Tenant,
-    /// Its config has `adopt`.
+    /// The sync's config has `adopt`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adopts: bool,
     pub mode: Mode,
-    /// It sweeps or replaces, and so can share the table only with other tenants.
+    /// The sync sweeps or replaces rows, so it can share the table only with other tenants.
     pub exclusive: bool,
-    /// It was `exclusive` until it was shared. So the rows of jobs that are no longer on record are its own.
+    /// The sync was `exclusive` before the table became shared, so rows from pruned jobs count as its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_exclusive: bool,
     pub position: Option<Position>,
-    /// A position that has been given up, until the next load. It still tells which columns the source renames meanwhile.
+    /// A position that was given up, kept until the next load. It is still needed to detect renamed columns.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub former_position: Option<Position>,
     /// The names of a database table's columns in their order, if the config excludes or masks any. For files,
@@ -109,14 +111,14 @@ pub struct SyncState {
     /// A digest of [`crate::SourceTable::query`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub query: Option<String>,
-    /// Its `where` or its query has changed since the last sweep, so the table may have rows that it no longer chooses.
+    /// `where` or the query has changed since the last sweep, so the table may have rows that no longer match it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_new_filter: bool,
     /// Set while a first load has committed only some of its steps: a digest of its config.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unfinished: Option<String>,
-    /// Set while a history has its log's versions up to a new copy, and not yet that copy: the columns that have been
-    /// cleared for it, by table and name.
+    /// Set while a history has loaded the log's versions up to a new copy, but not the copy itself. It lists the
+    /// columns that were cleared for that copy, by table and name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub awaits_copy: Option<Vec<(usize, String)>>,
     /// The last job that committed, and when it started and committed.

@@ -41,7 +41,7 @@ impl AddedColumn {
         Ok(Self { name, pieces })
     }
 
-    /// Its text, if that has no placeholder.
+    /// The column's value, if it has no placeholder.
     pub fn constant(&self) -> Option<String> {
         self.pieces.iter().map(|piece| if let Piece::Text(text) = piece { Some(text.as_str()) } else { None }).collect()
     }

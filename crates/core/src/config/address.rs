@@ -21,7 +21,8 @@ pub enum Location {
     Server(String),
 }
 
-/// The path that a text or a map's `path` gives. It may start with `kind://` or `~/`. Any other URL is refused, unless `is_own`.
+/// Reads a path from a text or from a map's `path`. It may start with `kind://` or `~/`. Any other URL is refused,
+/// unless `is_own` accepts it.
 pub fn read_path(node: &Node, role: &str, kind: &str, is_own: fn(&str) -> bool) -> Result<String> {
     let lacks =
         || Error::config(format!("the {role} has no `path`")).hint(format!("write {{type: {kind}, path: ...}}"));
@@ -42,7 +43,7 @@ pub fn read_path(node: &Node, role: &str, kind: &str, is_own: fn(&str) -> bool) 
     })
 }
 
-/// The map for a path after whose `?` options may follow. A map stays as it is.
+/// Turns `path?key=value` into a map with `type`, `path` and those keys. A map is returned as it is.
 pub fn path_with_options(node: &Node, kind: &str, keys: fn() -> Keys) -> Result<Node> {
     let Content::Text(text) = &node.content else { return Ok(node.clone()) };
     let (path, settings) = text.split_once('?').unwrap_or((text, ""));

@@ -10,7 +10,7 @@ use crate::{Node, Result};
 
 #[derive(Default, Clone)]
 pub struct Keys {
-    /// Each with the schema of its value.
+    /// Each key with the JSON Schema of its value.
     pub properties: Map<String, Value>,
     pub required: Vec<&'static str>,
     /// For a source's map: the table keys that may stand in it, as defaults for its tables.
@@ -39,7 +39,7 @@ impl Keys {
         self
     }
 
-    /// Adds the other's keys. Of a key that both have, the first describes it.
+    /// Adds the other's keys. If both have a key, `self` keeps its description.
     #[must_use]
     pub fn and(mut self, other: Self) -> Self {
         other.properties.into_iter().for_each(|(key, schema)| _ = self.properties.entry(key).or_insert(schema));
@@ -73,7 +73,7 @@ impl Keys {
     }
 }
 
-/// Allows what the reader allows beyond the types: one value in place of a list, and nothing in place of a map.
+/// Makes the schema accept what the config reader does: one value in place of a list, and null in place of a map.
 fn loosen(schema: &mut Value) {
     let Some(schema) = schema.as_object_mut() else { return };
     if schema.get("default").is_some_and(Value::is_null) {

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub enum Mask {
-    /// Takes back the mask of the sync.
+    /// Turns off a mask that the table would inherit from its sync.
     None,
     Null,
     Hash,
@@ -40,7 +40,7 @@ impl Mask {
         PLAIN.into_iter().map(|(mask, _)| mask).chain(counted)
     }
 
-    /// Whether its result is text, whatever it is given.
+    /// Whether the masked value is always text.
     pub fn gives_text(self) -> bool {
         self.keeps_values_apart() || matches!(self, Self::Hidden | Self::SkipEnds(_))
     }
@@ -49,7 +49,7 @@ impl Mask {
         matches!(self, Self::Hash | Self::HashSkipFirst(_) | Self::Hmac)
     }
 
-    /// To YAML, `mask: null` is no value. Read like that, it would let the field through.
+    /// YAML reads `mask: null` as no value, which would leave the field unmasked. This reads it as the `null` mask.
     pub(crate) fn read_null_too<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Ok(Option::deserialize(deserializer)?.unwrap_or(Self::Null))
     }
@@ -74,7 +74,7 @@ impl FromStr for Mask {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let name = text.to_ascii_lowercase().replace('-', "_");
-        // PipelineWise's names have these in front.
+        // PipelineWise's mask names have these prefixes.
         let name = ["set_", "mask_", "string_"].into_iter().fold(name.as_str(), str::trim_start_matches);
         Self::all().find(|mask| mask.to_string() == name).ok_or_else(|| {
             let plain = PLAIN.map(|(_, name)| name).join(", ");
@@ -142,7 +142,7 @@ fn any_scalar(_: &mut SchemaGenerator) -> Schema {
 pub struct MaskKey(pub String);
 
 impl fmt::Debug for MaskKey {
-    /// Enough to notice another key.
+    /// Shows only a short hash. That hides the key, and still lets `fingerprints` notice a changed one.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&hex::encode(&Sha256::digest(format!("alluvion mask key {}", self.0))[..4]))
     }
@@ -159,7 +159,7 @@ pub fn fingerprints(rules: &[MaskRule], key: Option<&MaskKey>) -> BTreeMap<Strin
     by_field
 }
 
-/// Whether two names differ only in case and punctuation. A mask takes both, so that no spelling slips past it.
+/// Whether two names differ only in case and punctuation. A mask matches both, so that no spelling escapes it.
 pub fn is_alike(a: &str, b: &str) -> bool {
     fn letters(name: &str) -> impl Iterator<Item = char> {
         name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase)
@@ -167,16 +167,16 @@ pub fn is_alike(a: &str, b: &str) -> bool {
     a == b || (letters(a).next().is_some() && letters(a).eq(letters(b)))
 }
 
-/// Where the field of a mask lies, seen from another field.
+/// How much of a field a mask covers: nothing, something inside it, or all of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
     Apart,
     Inside,
-    /// It is that field, or holds it.
+    /// The mask names the field, or an object around it.
     Whole,
 }
 
-/// A mask's path may have `*` and positions in arrays, which the dotted path of a field does not have.
+/// How much of `field` the mask path `masked` covers. Unlike a field's path, that may have `*` and array indexes.
 pub fn reach(masked: &str, field: &str) -> Reach {
     let (part, rest) = masked.split_once('.').unwrap_or((masked, ""));
     let (name, inner) = field.split_once('.').unwrap_or((field, ""));

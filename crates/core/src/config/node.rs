@@ -1,4 +1,4 @@
-//! A tree of settings in which every value knows where it was written, and its way into Rust types.
+//! A tree of settings in which every value knows where it was written, and its conversion to Rust types.
 //!
 //! A scalar stays text until the type that it fills asks for a number or a boolean, so `no` and `007` are fine names.
 
@@ -65,7 +65,7 @@ impl Node {
         T::deserialize(self).map_err(|error| self.claim_value(error))
     }
 
-    /// A path, a URL, or a map as JSON.
+    /// Reads a command-line argument: a path, a URL, or a map as JSON.
     pub fn argument(text: &str) -> Self {
         match serde_json::from_str(text) {
             Ok(map @ Value::Object(_)) => Self::from_json(&map),
@@ -73,7 +73,7 @@ impl Node {
         }
     }
 
-    /// A map in this node's place.
+    /// A map with these entries, and this node's location.
     pub fn with_entries(&self, entries: Entries) -> Self {
         Self { variables: self.variables.clone(), ..Self::new(Content::Map(entries), self.place.clone()) }
     }
@@ -130,7 +130,7 @@ impl Node {
         if error.class == Class::Config { self.blame(error) } else { self.hide_variables(error) }
     }
 
-    /// Takes the values that came from the environment out of an error, since any of them may be a secret.
+    /// Removes the values of environment variables from an error, since any of them may be a secret.
     pub fn hide_variables(&self, mut error: Error) -> Error {
         for (name, value) in &self.variables {
             error = error.map_text(|text| secrets::without_variable(text, name, value));
@@ -260,7 +260,7 @@ impl<'de> de::SeqAccess<'de> for Items<'_> {
 
 struct Pairs<'a> {
     rest: indexmap::map::Iter<'a, String, Node>,
-    /// The value of the key that was given last.
+    /// The value of the key that `next_key_seed` returned last.
     value: &'a Node,
 }
 

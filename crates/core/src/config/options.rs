@@ -33,7 +33,7 @@ pub enum Mode {
 
 /// Code asks these questions, and never compares modes, so that a new mode has to answer each of them.
 impl Mode {
-    /// Whether a record takes the place of the live row with its key.
+    /// Whether a record replaces the live row with its key.
     pub fn matches_by_key(self) -> bool {
         match self {
             Self::Merge | Self::History => true,
@@ -41,7 +41,7 @@ impl Mode {
         }
     }
 
-    /// Whether the row whose place a record takes stays, as an earlier version.
+    /// Whether a replaced row is kept, as an earlier version.
     pub fn keeps_history(self) -> bool {
         match self {
             Self::History => true,
@@ -57,7 +57,7 @@ impl Mode {
         }
     }
 
-    /// Whether a load takes the place of all stored rows.
+    /// Whether a load replaces all stored rows.
     pub fn replaces_all(self) -> bool {
         match self {
             Self::Replace => true,

@@ -14,11 +14,11 @@ pub struct Partitioning(pub Vec<Partition>);
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Partition {
     pub transform: Transform,
-    /// As the destination names it.
+    /// The column's name in the destination.
     pub column: String,
 }
 
-/// What is taken of a column's value. These are Iceberg's.
+/// Iceberg's partition transforms.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Transform {
     Identity,
@@ -31,7 +31,7 @@ pub enum Transform {
 }
 
 impl Transform {
-    /// `width` is the number of buckets, or what a value is cut to.
+    /// `width` is the number of buckets, or the width to truncate to.
     pub fn named(name: &str, width: Option<&str>) -> Option<Self> {
         let positive = |text: &str| text.trim().parse::<i32>().ok().filter(|width| *width > 0).map(i32::cast_unsigned);
         Some(match (name.trim().to_lowercase().trim_end_matches('s'), width) {
@@ -85,9 +85,9 @@ impl FromStr for Partition {
 impl TryFrom<Vec<String>> for Partitioning {
     type Error = String;
 
-    /// In a list, the comma of `bucket(16, id)` has ended an item.
+    /// A list splits `bucket(16, id)` at its comma, so such items are joined again.
     fn try_from(mut items: Vec<String>) -> Result<Self, String> {
-        // A flag may have the brackets that the list has in a file.
+        // A flag's value may be in brackets, like the list in a file.
         if let Some(inner) = items.join(",").strip_prefix('[').and_then(|text| text.strip_suffix(']')) {
             items = inner.trim().split_terminator(',').map(str::to_owned).collect();
         }

@@ -9,7 +9,7 @@ pub fn varies_by_table(template: &str) -> bool {
     template.replace("{{", "").contains(TABLE)
 }
 
-/// `key` is the one that has the template. The source's names are spelled by `naming`.
+/// Fills in the placeholders with the source's names, as `naming` spells them. `key` is the config key, for errors.
 pub fn fill(key: &'static str, template: &str, source: &SourceTable, naming: Naming) -> Result<String> {
     let (mut filled, mut rest) = (String::new(), template);
     while let Some((before, from)) = rest.find('{').map(|start| rest.split_at(start)) {
@@ -18,7 +18,7 @@ pub fn fill(key: &'static str, template: &str, source: &SourceTable, naming: Nam
         } else if let Some(after) = from.strip_prefix(TABLE) {
             (naming.apply(source.bare_name()), after)
         } else if let Some(after) = from.strip_prefix("{schema}") {
-            // A table that has not been looked at has no origin, and may yet turn out to have a schema.
+            // An assumed table (one that has not been looked up) has no origin, and may turn out to have a schema.
             let Some(schema) = source.schema.as_deref().or(source.origin.is_empty().then_some("schema")) else {
                 return refuse(
                     key,

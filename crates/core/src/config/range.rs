@@ -16,7 +16,7 @@ pub struct Range {
 }
 
 impl Range {
-    /// The bounds, each with its sign in SQL.
+    /// The bounds, each with its SQL operator.
     pub fn bounds(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let end = match &self.end {
             Bound::Included(end) => Some(("<=", end.as_str())),
@@ -26,13 +26,13 @@ impl Range {
         [(">=", self.start.as_str())].into_iter().chain(end)
     }
 
-    /// For a start that is not before the end.
+    /// The error for a range whose start is not before its end.
     pub fn reversed(&self) -> Error {
         Error::config(format!("{self} is empty, since it does not end after its start"))
             .hint("give the lower value to --from, and the higher one to --to, which is not included")
     }
 
-    /// The SQL condition. `compare` spells one comparison, from a field, a sign and a bound.
+    /// The SQL condition. `compare` writes one comparison, from a field, an operator and a bound.
     pub fn condition(&self, mut compare: impl FnMut(&str, &str, &str) -> Result<String>) -> Result<String> {
         let mut of_field = |field: &String| {
             let bounds = self.bounds().map(|(sign, value)| compare(field, sign, value));

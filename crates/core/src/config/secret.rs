@@ -11,7 +11,7 @@ use serde::Deserialize;
 pub struct Secret(SecretString);
 
 impl Secret {
-    /// Only to be sent to the system that it is for.
+    /// Use this only to send the secret to the system that it is for.
     pub fn expose(&self) -> &str {
         self.0.expose_secret()
     }

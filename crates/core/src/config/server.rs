@@ -7,11 +7,11 @@ use crate::{Error, Keys, Node, Result};
 
 pub type Keywords = Vec<(String, String)>;
 
-/// How the servers of one system are written.
+/// How the config writes a server of one kind of database.
 pub struct ServerSyntax {
     pub scheme: &'static str,
     pub keywords: &'static [&'static str],
-    /// Those that may stand beside `url`.
+    /// The keywords that may be given together with `url`.
     pub beside_url: &'static [&'static str],
 }
 
@@ -38,8 +38,8 @@ impl ServerSyntax {
     }
 }
 
-/// `host`, `port`, `user`, `password` and `database`, then the settings after the `?`. A password may hold any character
-/// unescaped, so it runs to the last `@` before the first of the `known` settings.
+/// Splits a URL into `host`, `port`, `user`, `password` and `database`, then the settings after the `?`. A password may
+/// hold any character unescaped, so it runs to the last `@` before the first of the `known` settings.
 pub fn keywords_of(url: &str, known: &[&str]) -> Vec<(String, String)> {
     let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
     let starts_settings =

@@ -9,7 +9,7 @@ use crate::{ByteSize, Content, Entries, Error, MaskKey, Node, RecordLimits, Resu
 pub enum Tables {
     /// All that the source offers.
     All,
-    /// The values of `--table`, which name or select.
+    /// The values of `--table`: names or patterns.
     Flags(Vec<String>),
     /// Source tables, each with its settings over the defaults.
     Listed(Vec<(String, Settings)>),
@@ -20,13 +20,13 @@ pub struct Settings {
     /// What the settings belong to: a table, a sync or the command line.
     owner: Node,
     entries: Entries,
-    /// The fields whose masks several tables share.
+    /// The fields masked by defaults that several tables share. A table need not have them.
     shared_masks: Vec<String>,
-    /// The exclusions and masks that the settings above these add to, and do not replace.
+    /// The exclusions and masks that overriding settings add to, instead of replacing.
     lasting: Entries,
 }
 
-/// The lists that keep values out of a destination.
+/// The keys whose lists keep values out of a destination.
 const HIDING_KEYS: [&str; 2] = ["exclude", "masks"];
 
 impl Settings {
@@ -69,7 +69,8 @@ impl Settings {
         Self { entries, lasting, ..self.clone() }
     }
 
-    /// For settings that are written for many tables at once. Only `null` then takes their exclusions and masks back.
+    /// For settings that apply to many tables. A table then adds to their exclusions and masks, or clears them with
+    /// `null`.
     #[must_use]
     pub fn with_lasting_exclusions(mut self) -> Self {
         self.lasting =
@@ -77,7 +78,7 @@ impl Settings {
         self
     }
 
-    /// Notes that these defaults are those of several tables, not all of which need have the masked fields.
+    /// Notes that several tables share `defaults`, so this table need not have the fields that they mask.
     pub fn sharing(mut self, defaults: &Self) -> Result<Self> {
         let TableOptions { columns, masks, .. } = defaults.read()?;
         let of_columns =
@@ -103,7 +104,8 @@ impl Settings {
         Ok(self.read::<TableOptions>()?.max_record_size.unwrap_or(RecordLimits::USUAL_SIZE))
     }
 
-    /// Only the settings that say where a table goes and how it is read, for one that the others do not fit.
+    /// Keeps only the settings for the table's name, its system columns and `extract: log`, for a table that the others
+    /// do not fit.
     pub fn of_place(&self) -> Self {
         let mut settings = self.clone();
         let is_kept = |key: &String| {
@@ -128,19 +130,19 @@ impl Settings {
         Ok(table)
     }
 
-    /// Gives an error the place of the key that it names, or else that of the table.
+    /// Points an error at the key that it names, or else at the table.
     pub fn blame(&self, error: Error) -> Error {
         let error = self.entries.values().fold(error, |error, node| node.hide_variables(error));
         error.key.map_or(&self.owner, |key| self.node_of(key)).blame(error)
     }
 
-    /// Where a key is set, or else the table.
+    /// The node that sets a key, or else the table's node.
     pub fn node_of(&self, key: &str) -> &Node {
         self.entries.get(key).unwrap_or(&self.owner)
     }
 }
 
-/// One list after another. A single value stands for a list of one.
+/// Concatenates two lists. A single value counts as a list of one.
 fn joined(first: &Node, second: &Node) -> Node {
     let items = |node: &Node| if let Content::List(items) = &node.content { items.clone() } else { vec![node.clone()] };
     Node::new(Content::List([items(first), items(second)].concat()), second.place.clone())

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 
-/// Each with its power of two, the largest first.
+/// Each unit with its power of two, the largest first.
 const UNITS: [(u32, &str); 3] = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
@@ -22,7 +22,7 @@ impl ByteSize {
         usize::try_from(self.0).unwrap_or(usize::MAX)
     }
 
-    /// For a measurement, not for a setting that has to read back the same.
+    /// The size to one decimal, for measurements. Unlike `Display`, this does not parse back to the same value.
     pub fn rounded(self) -> String {
         match UNITS.into_iter().find(|(shift, _)| self.0 >> shift > 0) {
             Some((shift, unit)) => format!("{:.1} {unit}", self.0 as f64 / f64::from(1 << shift)),

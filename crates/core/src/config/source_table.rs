@@ -10,13 +10,13 @@ pub enum Increments {
     /// The source cannot tell what is new, so the engine sees every record.
     #[default]
     None,
-    /// It knows which of its files have been loaded.
+    /// The source knows which of its files have been loaded.
     ByFile,
-    /// It selects by a cursor, and takes no other queries.
+    /// The source selects by a cursor, and takes no other queries.
     ByCursor,
-    /// It selects by a cursor or a condition, and can list its keys.
+    /// The source selects by a cursor or a condition, and can list its keys.
     ByQuery,
-    /// It keeps a bookmark of its own for each sync, and so is read incrementally by default.
+    /// The source keeps its own bookmark for each sync, and so is read incrementally by default.
     ByOwnState,
 }
 
@@ -37,19 +37,20 @@ pub struct SourceTable {
     pub name: String,
     /// The part of the name before its dot or hyphen, in a source that has schemas.
     pub schema: Option<String>,
-    /// Where it is read from, for people to see, and to notice that it has changed. Never holds a secret.
+    /// Where the table is read from. It is shown to people, and compared to notice a changed source. Never holds a
+    /// secret.
     pub origin: String,
-    /// Marks of its database or account that no change of address alters. Sources that share a mark are the same one.
+    /// Ids of the database or account that survive a change of address. Sources that share an id are the same source.
     pub identity: Vec<String>,
-    /// The starts of the marks of servers that it has replicated, where it cannot know those whole. They are not stored.
+    /// Prefixes of the ids of servers that this one has replicated from, where it cannot know the whole id. Not stored.
     pub successor_of: Vec<String>,
-    /// Whatever chooses its rows beside `where`, such as a query's text. Only a digest of it is stored.
+    /// Anything besides `where` that selects the rows, such as a query's text. Only a digest of it is stored.
     pub query: Option<String>,
     /// The source's own primary key.
     pub key: Vec<String>,
     /// Whether the source has a change log. See [`crate::Log::obstacles`] for the tables that it cannot carry.
     pub has_log: bool,
-    /// Whether its columns have ids, so that it knows of every rename.
+    /// Whether the source's columns have ids, so that it detects every rename.
     pub has_column_ids: bool,
     /// A CDC sync that names no tables skips views.
     pub is_view: bool,
@@ -59,7 +60,7 @@ pub struct SourceTable {
     pub reconciles_unasked: bool,
     /// For a workbook's table: the sheet that it is read from.
     pub sheet: Option<String>,
-    /// Its name comes from its files, and not from the user.
+    /// The table's name comes from its files, not from the user.
     pub is_named_by_files: bool,
     /// The defaults for `cursor`, `deleted_field` and `nested`.
     pub cursor: Option<String>,
@@ -67,18 +68,18 @@ pub struct SourceTable {
     pub nested: Option<Nested>,
     /// Those of the source's own options that [are remembered](crate::TableOptions::to_remember).
     pub settings: Map<String, Value>,
-    /// A field that is not null in a deleted record, and may hold the time of that.
+    /// A field that is not null in a deleted record, and may hold the time of the delete.
     pub delete_marker: Option<&'static str>,
 }
 
 impl SourceTable {
-    /// What is true of any table of a database.
+    /// A table with the defaults that suit any database.
     pub fn of_database(name: &str, origin: String) -> Self {
         let (completeness, increments) = (Completeness::Trusted, Increments::ByQuery);
         Self { name: name.to_owned(), origin, completeness, increments, ..Self::default() }
     }
 
-    /// A database's table that has not been looked at. It may have a key and a log.
+    /// Stands in for a database table that has not been looked up. It is assumed to have a key and a log.
     pub fn assumed(name: &str) -> Self {
         let (schema, key) =
             (name.split_once('.').map(|(schema, _)| schema.to_owned()), vec!["its primary key".to_owned()]);

@@ -3,7 +3,7 @@
 use crate::Error;
 use crate::text::first_of;
 
-/// The least score of a name that is offered as the one meant.
+/// The lowest similarity score at which a name is suggested.
 const NEAR: f64 = 0.6;
 /// Keys whose scores differ by no more than this are offered together.
 const ALIKE: f64 = 0.15;

@@ -10,7 +10,7 @@ use crate::{Deletes, Naming, Type, Unchanged};
 pub enum Role {
     /// A source field, by its path from the record or array element. A scalar element has the empty path.
     Field(Vec<String>),
-    /// A column of an adopted table that no field has taken yet.
+    /// A column of an adopted table, or one that somebody added, to which no field is mapped yet.
     Unclaimed,
     Deleted,
     /// The job's start.
@@ -31,7 +31,7 @@ pub enum Role {
     Version,
     ValidFrom,
     ValidTo,
-    /// In a list of changes: what the change was, when it was committed, and its place in the log's order.
+    /// In an appended change log: the kind of change, its commit time, and its order in the log.
     Operation,
     ChangedAt,
     Sequence,
@@ -42,7 +42,7 @@ impl Role {
         matches!(self, Self::Version | Self::ValidFrom | Self::ValidTo)
     }
 
-    /// Whether a history's deleted key is staged with this column. It holds the delete's transaction or its time.
+    /// Whether a history stages this column with a deleted key, to hold the delete's transaction or time.
     pub fn is_of_change(&self) -> bool {
         matches!(self, Self::Version | Self::ValidFrom)
     }
@@ -124,7 +124,7 @@ impl SystemColumns {
             .map(|(role, name)| (role, format!("_{prefix}_{name}")))
     }
 
-    /// The columns that the root of an appended log has.
+    /// The extra columns of the root table when a change log is appended.
     pub fn of_change_list(self) -> &'static [(Role, &'static str)] {
         match self {
             Self::Sync => {
@@ -155,7 +155,8 @@ impl SystemColumns {
         }
     }
 
-    /// Queries that were written for Celigo sync or PipelineWise may take a row with an old job or time for a deleted one.
+    /// Queries written for Celigo sync or PipelineWise may treat a row with an old job or time as deleted, so those
+    /// presets rewrite unchanged rows.
     pub fn default_unchanged(self) -> Unchanged {
         match self {
             Self::Sync | Self::None => Unchanged::Keep,

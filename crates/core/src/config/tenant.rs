@@ -1,4 +1,4 @@
-//! The constant columns that mark one sync's share of a table.
+//! The constant columns that mark one sync's rows in a table that several tenants load.
 
 use std::fmt;
 
@@ -44,7 +44,7 @@ impl Tenant {
         self.0.contains_key(field)
     }
 
-    /// What a run locks to keep a second one off its share of the table.
+    /// The name that a job locks, to keep a second job off this tenant's rows.
     pub fn lock_name(&self, table: &TableName) -> TableName {
         if self.is_empty() { table.clone() } else { TableName::new(&table.schema, format!("{} ({self})", table.table)) }
     }

@@ -12,7 +12,7 @@ use serde::Deserialize;
 pub struct Wait(pub Duration);
 
 impl Wait {
-    /// Any time can have this much added to it or taken from it.
+    /// Ten years: short enough to add to or subtract from a timestamp without overflow.
     const LONGEST: Duration = Duration::from_secs(3650 * 86_400);
 }
 

@@ -7,11 +7,11 @@ use crate::{NativeType, Type};
 /// What a destination can do with the rows that it has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RowAccess {
-    /// It finds, changes and removes single rows.
+    /// The destination finds, changes and removes single rows.
     Update,
-    /// It adds rows, replaces all of them, and reads them back.
+    /// The destination adds rows, replaces all of them, and reads them back.
     AppendOnly,
-    /// It passes changes on to another program, and so can neither look rows up nor compare them.
+    /// The destination passes changes on to another program, and so can neither look rows up nor compare them.
     Forward,
 }
 
@@ -30,37 +30,39 @@ pub struct Capabilities {
     pub max_columns: usize,
     /// Names that the database keeps for columns of its own.
     pub reserved_columns: &'static [&'static str],
-    /// How it spells the name of a schema, a table or a column.
+    /// How the destination spells the name of a schema, a table or a column.
     pub stored_name: fn(&str) -> String,
-    /// The type that holds a type's values, for those that the destination lacks.
+    /// Maps a type that the destination lacks to the one that it stores instead.
     pub stored_type: fn(Type) -> Type,
     /// The kind of source, if any, whose columns keep their [`NativeType`] here.
     pub native_types: Option<&'static str>,
-    /// Its type for numbers of any size, if it has one.
+    /// The destination's type for numbers of any size, if it has one.
     pub any_number: Option<NativeType>,
     pub rows: RowAccess,
     pub commits: CommitScope,
-    /// It takes all values as their canonical text.
+    /// The destination takes all values as their canonical text.
     pub takes_only_text: bool,
-    /// A column's type can change in the same commit as its rows, so a table that starts over may get narrower ones.
+    /// A column's type can change in the same commit as its rows, so a reloaded table may get narrower types.
     pub narrows_types: bool,
     /// The hidden column that tells equal rows apart, if it has one.
     pub row_address: Option<&'static str>,
     pub has_grants: bool,
     pub has_indexes: bool,
     pub has_partitions: bool,
-    /// It knows whether a writer is alive. If not, only the version of a state keeps two writers apart.
+    /// The destination has locks, which show whether a writer is alive. Without them, only the fence keeps two writers
+    /// apart.
     pub has_locks: bool,
-    /// It works in another process, and a commit costs it little, so a first load gains by starting to write early.
+    /// The destination is another process and commits are cheap, so a first load is faster if it starts to write early.
     pub takes_small_steps: bool,
-    /// While a job follows a log, it gathers for this long between commits.
+    /// While a job follows a log, it gathers changes for this long between commits.
     pub commit_pause: Duration,
-    /// After this long it moves its position past log that has nothing for its tables, and stores their freshness.
+    /// While a followed log has no changes for a job's tables, the job stores its position and their freshness this
+    /// often.
     pub idle_pause: Duration,
 }
 
 impl Capabilities {
-    /// Those of a plain database. The limits keep a map of ids from becoming a table that nobody can use.
+    /// The capabilities of a plain database. The column limit stops a map of ids from becoming an unusable table.
     pub fn usual(default_schema: &str) -> Self {
         Self {
             default_schema: default_schema.to_owned(),
@@ -86,7 +88,7 @@ impl Capabilities {
         }
     }
 
-    /// For a destination without locks, at which each commit costs money.
+    /// For a hosted destination that has no locks, and where each commit costs money.
     pub fn of_service(default_schema: &str, commit_pause: Option<Duration>) -> Self {
         Self {
             has_locks: false,

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
-/// The terms on which a load is compared with its tables.
+/// Options for comparing a load with its stored tables.
 #[derive(Debug, Clone, Copy)]
 pub struct Compare {
     /// The most differences to list.
@@ -20,9 +20,9 @@ pub struct Comparison {
     pub missing: u64,
     pub extra: u64,
     pub different: u64,
-    /// How many of these a repair has fixed.
+    /// How many of the differences a repair fixed.
     pub repaired: u64,
-    /// The first few.
+    /// The first few differences.
     pub differences: Vec<Difference>,
 }
 
@@ -41,7 +41,7 @@ impl Comparison {
 pub enum DifferenceKind {
     /// Only the source has the row.
     Missing,
-    /// Only the destination has it.
+    /// Only the destination has the row.
     Extra,
     Different,
 }
@@ -53,8 +53,8 @@ pub type RowValues = IndexMap<String, Option<String>>;
 pub struct Difference {
     pub kind: DifferenceKind,
     pub table: String,
-    /// What the row is known by: a root's key, an element's key or place, or else all its values. It is empty for a
-    /// root of which only children are left.
+    /// What identifies the row: a root's key, an element's key or index, or else all its values. Empty for a root of
+    /// which only children are left.
     pub key: RowValues,
     /// For a child row that is compared without a key: the values of its root.
     pub root: Option<RowValues>,

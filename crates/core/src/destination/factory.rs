@@ -23,7 +23,7 @@ pub trait DestinationConfig: Display + Send + Sync {
         RowAccess::Update
     }
 
-    /// Whether it takes the SQL of a hook.
+    /// Whether the destination can run a hook's SQL.
     fn runs_scripts(&self) -> bool {
         self.row_access() == RowAccess::Update
     }
@@ -40,22 +40,22 @@ pub enum Access {
     Write,
     /// Only reads. The destination must exist.
     Read,
-    /// Like `Read`, but a missing one counts as empty.
+    /// Like `Read`, but a missing destination counts as empty.
     Preview,
 }
 
 pub struct OpenOptions<'a> {
     pub access: Access,
-    /// For a database that runs in this process.
+    /// The memory limit of a database that runs in this process.
     pub memory: ByteSize,
     pub retry: Retry<'a>,
     /// A program that runs the [`Helper`] which its first argument names.
     pub helper_program: Option<&'a Path>,
 }
 
-/// Work that a connector does in a process of its own, so that it outlives a kill.
+/// Work that a connector does in a separate process, so that it continues if Alluvion is killed.
 pub struct Helper {
     pub name: &'static str,
-    /// It gets the process's standard input.
+    /// Called with the process's standard input.
     pub run: fn(&mut dyn BufRead),
 }

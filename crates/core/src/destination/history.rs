@@ -31,15 +31,17 @@ pub struct Versioning {
     pub records: RecordsPerKey,
     /// The log's last truncate, which deletes each key that has no record of that transaction.
     pub truncate: Option<Logged>,
-    /// A difference in these columns and child tables starts no version. Tables are named by their places in the catalog.
+    /// A difference in these columns and child tables starts no version. Tables are given by their index in the
+    /// catalog.
     pub ignored_columns: Vec<(usize, String)>,
     pub ignored_tables: Vec<usize>,
-    /// A record that begins no version is written into the current one. If not, that stays as it is.
+    /// Whether a record that starts no new version overwrites the current one.
     pub rewrites: bool,
-    /// For stored rows that have no version yet: the root's columns that say since when a row has its values, if it is live,
-    /// and when it was written.
+    /// For giving existing rows their first version: the root's column that says since when a live row has had its
+    /// values. `written_at` is the column that says when a row was written.
     pub cursor: Option<String>,
     pub written_at: Option<String>,
-    /// Set if the load ends a history: the catalog with its columns. Only each key's last version stays.
+    /// Set if the table leaves `mode: history`: the catalog that still has the history columns. Only each key's last
+    /// version is kept.
     pub ended: Option<Catalog>,
 }

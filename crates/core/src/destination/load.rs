@@ -15,7 +15,7 @@ pub trait Loads {
     /// Shows the engine what a load has done, before readers can see it. An error refuses the commit.
     fn review(&mut self, load: usize, applied: Applied) -> Result<JobEntries>;
 
-    /// The last call before the commit. False for a dry run, whose work is to be undone.
+    /// The last call before the commit. Returns false for a dry run, which must be rolled back.
     fn confirm(&mut self) -> Result<bool>;
 }
 
@@ -58,13 +58,15 @@ pub trait Sink {
         Err(Error::bug("the destination cannot read its rows back"))
     }
 
-    /// The numbers of the records in [`Part::Unchanged`] whose stored rows have another weight; no more than `most`.
+    /// The numbers of the records in [`Part::Unchanged`] whose stored rows do not add up to their `weight`, up to
+    /// `most`.
     fn incomplete_records(&mut self, _most: usize) -> Result<Vec<u64>> {
         Err(Error::bug("the destination cannot search its rows"))
     }
 }
 
-/// What each stored row adds to the weight of its record. A live child row adds 1, and a flagged one nothing.
+/// A record's *weight* counts its stored rows in one number, to detect missing ones. The root adds one of these
+/// constants, a live child row adds 1, and a flagged child row adds nothing.
 pub mod weight {
     pub const LIVE_ROOT: i64 = 1 << 32;
     pub const FLAGGED_ROOT: i64 = 1 << 48;
@@ -75,16 +77,16 @@ pub mod weight {
 /// Stored rows, oldest first. Earlier ones may lack columns, and have narrower types or canonical text.
 pub type StoredBatches = Box<dyn Iterator<Item = Result<RecordBatch>>>;
 
-/// How a stored row is told to be newer than a record with its key.
+/// How to tell that a stored row is newer than the record with its key.
 #[derive(Debug, Clone)]
 pub struct NewestWins {
     /// The root's column for the cursor.
     pub column: String,
-    /// Whether a flagged row counts too. Its cursor is that of its delete only if the source sends deletes.
+    /// Whether a soft-deleted row counts too. Its cursor gives the time of the delete only if the source sends deletes.
     pub counts_deleted: bool,
 }
 
-/// A sync's rows in a shared table, which are known by the jobs that have written them.
+/// Identifies a sync's rows in a shared table, by the jobs that wrote them.
 #[derive(Debug, Clone)]
 pub struct OwnRows {
     pub sync: String,
@@ -103,7 +105,7 @@ pub struct LoadPlan {
     /// What the load does with the rows already there. It is `Replace` also when a refresh starts a table over.
     pub mode: Mode,
     pub deletes: Deletes,
-    /// It is part of a full refresh, and so builds on no stored row.
+    /// The load is part of a full refresh, and so relies on no stored row.
     pub is_refresh: bool,
     /// The load continues a first load, so none of its keys is in the table.
     pub keys_are_new: bool,
@@ -113,13 +115,13 @@ pub struct LoadPlan {
     pub sweep_within: Option<crate::Range>,
     /// Keeps the sweep and the deletes away from the rows of other syncs.
     pub own_rows: Option<OwnRows>,
-    /// Keeps the sweep, the counts of live rows and a comparison to this share of the rows.
+    /// Limits the sweep, the counts of live rows and a comparison to this tenant's rows.
     pub tenant: Tenant,
-    /// The share that a replace removes.
+    /// The tenant whose rows a replace removes. Empty for all rows.
     pub replaced: Tenant,
-    /// The parts that the load has rows for.
+    /// The parts for which the load has rows.
     pub parts: Vec<Part>,
-    /// About how many rows it has to write to each table of the catalog.
+    /// About how many rows the load writes to each table of the catalog.
     pub rows: Vec<u64>,
     /// The root's columns that [`Part::UnchangedValues`] refers to.
     pub unsent_columns: Vec<String>,
@@ -139,7 +141,7 @@ pub struct LoadPlan {
     pub partition_by: Option<crate::Partitioning>,
     /// Work on temporary copies, and never commit.
     pub dry_run: bool,
-    /// Compare the rows with the live ones, by key under `Merge`. A dry run does no more; any other load must be a
+    /// Compare the rows with the live ones, by key under `Merge`. A dry run stops there. Any other load must be a
     /// merge, and writes only what differs.
     pub compare: Option<crate::Compare>,
     /// The root's columns that the source's schema no longer has. They keep their stored values, and are not compared.
@@ -150,12 +152,12 @@ pub struct LoadPlan {
     pub is_newcomer: bool,
     /// Remove the stored blocks of digests from this [place](crate::Layer::places) on.
     pub drops_digests_from: Option<i64>,
-    /// The tables are as their census has them, so each live child row has a live root.
+    /// The tables match their census, so each live child row has a live root.
     pub matches_census: bool,
     /// Add a census to the state's digests, if the load leaves this many live rows in each table.
     pub expected_live: Option<Vec<u64>>,
-    /// The table's previous load may still be under way on another connection. It has committed when the review returns, so
-    /// the state is advanced only then. Such a load only adds rows.
+    /// The table's previous load may still be open on another connection. That load has committed by the time `review`
+    /// returns, so the state is advanced only then. An overlapping load only adds rows.
     pub overlaps: bool,
     pub versioning: crate::Versioning,
 }
@@ -198,7 +200,7 @@ impl LoadPlan {
         }
     }
 
-    /// Whether no stored row stays.
+    /// Whether the load removes all stored rows.
     pub fn empties_tables(&self) -> bool {
         self.mode.replaces_all() && self.replaced.is_empty()
     }
@@ -208,9 +210,9 @@ impl LoadPlan {
         self.state.name()
     }
 
-    /// Whether rows are matched by all their values, for lack of a key.
-    /// If so, each row of [`Part::SoftDeletes`] deletes one stored row with the same values, and each of [`Part::DeletedKeys`]
-    /// removes one that has been updated. A sweep takes all live rows, before the load's own arrive.
+    /// Whether rows are matched by all their values, for lack of a key. If so, each row of [`Part::SoftDeletes`]
+    /// deletes one stored row with the same values, and each of [`Part::DeletedKeys`] removes one that has been
+    /// updated. A sweep deletes all live rows before the load's rows are written.
     pub fn matches_whole_rows(&self) -> bool {
         self.state.catalog.matches_whole_rows(self.mode)
     }
@@ -220,7 +222,7 @@ impl LoadPlan {
         self.state.syncs.last()
     }
 
-    /// Whether it is a step of a first load, and not the last.
+    /// Whether this load is a step of a first load, and not the last step.
     pub fn leaves_unfinished(&self) -> bool {
         self.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_some())
     }
@@ -230,23 +232,24 @@ impl LoadPlan {
 /// appends, or has [the transactions of a history](crate::Versioning).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Part {
-    /// The roots that need not be written if their rows are still there: key and id, the record's number, and its [`weight`].
+    /// Unchanged roots, which are skipped if their rows still exist. Columns: key, id, the record's number and its
+    /// [`weight`].
     Unchanged,
     /// New rows and new versions of rows, with all columns of their table.
     Rows,
-    /// What tells the rows of `Rows` apart: their ids, their links to the root, and the root's key.
+    /// Only the identifying columns of `Rows`: their ids, their links to the root, and the root's key.
     Keys,
     /// Soft deletes, like `Rows` but flagged. A null stands for a value that the delete does not carry.
     SoftDeletes,
-    /// The key columns of root rows that follow `deletes` if they exist. In a history, also `Version` and `ValidFrom`.
+    /// The keys of root rows to flag or remove, as `deletes` says. In a history, also `Version` and `ValidFrom`.
     DeletedKeys,
     /// The key columns of root rows that the sweep must spare.
     KeptKeys,
-    /// One row for each value of `Rows` that is to be taken from the table as it was before the load: the row's key as
-    /// `key_0`, `key_1`..., the key that it had then as `origin_0`..., and a place in `unsent_columns` as `field`. In a history,
-    /// also the row's `Version`.
+    /// One row for each value of `Rows` that a log left out, and that must be copied from the stored row. Columns: the
+    /// row's key as `key_0`, `key_1`..., its key before the load as `origin_0`..., and an index into `unsent_columns`
+    /// as `field`. In a history, also the row's `Version`.
     UnchangedValues,
-    /// The root's load time, and a `rank`, as in [`crate::Correction::ByLoadTime`]. A withdrawn time has none.
+    /// Load times, each with a `rank`, as in [`crate::Correction::ByLoadTime`]. A withdrawn time has a null rank.
     Ranks,
     /// Text columns `place`, `reason` and `content`.
     Rejected,
@@ -261,7 +264,7 @@ pub struct Applied {
     pub counts: Vec<Counts>,
     /// The live root rows before a sweep or a replace.
     pub live_before: u64,
-    /// How many of them the sweep took, or how many fewer the replace left.
+    /// How many of those rows the sweep deleted, or by how many rows the replace shrank the table.
     pub lost: u64,
     /// The statements that change the tables' shape.
     pub ddl: Vec<String>,
@@ -269,7 +272,7 @@ pub struct Applied {
     pub unfilled: u64,
     /// The root rows that another sync had written, and that the load has overwritten.
     pub taken: u64,
-    /// By table of the catalog.
+    /// Each adjustment with its table's index in the catalog.
     pub adjusted: Vec<(usize, Adjustment)>,
     pub comparison: Option<crate::Comparison>,
 }
@@ -283,9 +286,9 @@ pub struct Adjustment {
     pub rule: &'static str,
 }
 
-/// A run of rows for one table. It is taken to its end, unless there is an error.
+/// A stream of rows for one table. The sink must read it to its end, unless there is an error.
 pub struct Batches<'a> {
-    /// Set for all of a table's rows at once, if their order means nothing: about how many they are.
+    /// The approximate number of rows. Set only if these are all of a table's rows, and may be written in any order.
     pub unordered_rows: Option<u64>,
     pub stream: Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>,
 }
@@ -296,7 +299,7 @@ impl From<RecordBatch> for Batches<'_> {
     }
 }
 
-/// Loads that are to land together, with the checkpoint that they share.
+/// Loads that commit together, with the checkpoint that they share.
 pub struct Commit<'c> {
     pub plans: &'c [LoadPlan],
     pub checkpoint: Option<&'c SharedCheckpoint>,

@@ -14,7 +14,7 @@ use crate::{
     TableName, TableState,
 };
 
-/// Opens one more connection to the same place, on any thread. It tries once.
+/// Opens one more connection to the same destination, on any thread. It does not retry.
 pub type Opener<T> = Box<dyn Fn(&Stop) -> Result<T> + Send + Sync>;
 
 /// An open destination: a writer of tables, and the stores of its state and its jobs.
@@ -27,7 +27,7 @@ pub trait Destination {
 
     fn history(&mut self) -> &mut dyn JobStore;
 
-    /// None if it cannot alter or search its tables.
+    /// None if the destination cannot alter or search its tables.
     fn stored(&mut self) -> Option<&mut dyn StoredTables> {
         None
     }
@@ -37,18 +37,18 @@ pub trait Destination {
         Ok(Vec::new())
     }
 
-    /// None if it takes one table at a time. Else other tables may be loaded through what this opens, within the job that
-    /// is recorded here.
+    /// Opens further connections, through which the same job loads other tables in parallel. None if the destination
+    /// takes one table at a time.
     fn opener(&self) -> Option<Opener<Box<dyn Destination>>> {
         None
     }
 
-    /// Lets readers into a file that only one process can hold, until the next call.
+    /// Lets readers into a file that only one process can hold, until the destination is next used.
     fn release_file_lock(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// Leaves the destination whole and lets go of it.
+    /// Closes the destination cleanly.
     fn close(self: Box<Self>) -> Result<()> {
         Ok(())
     }
@@ -58,8 +58,9 @@ pub trait TableWriter {
     /// The columns of a table or view, whoever made it; none if it does not exist.
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>>;
 
-    /// Pulls the loads' rows, in any order that suits it, and commits them with their states and the checkpoint. Each of
-    /// those must follow the stored one. An error that one load alone has caused [names its table](Error::in_table).
+    /// Pulls the loads' rows, in any order, and commits them with their states and the checkpoint. Each state and
+    /// checkpoint must have the version after the stored one. An error that a single load caused [names its
+    /// table](Error::in_table).
     fn commit(&mut self, commit: Commit<'_>) -> Result<()>;
 
     /// Removes a root table, its child tables and its state.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Result, Type};
 
-/// What a text stands for. Numbers are digits as JSON spells them, or the database's word for NaN or an infinity.
+/// The kind of value in a cell. Numbers are digits as JSON spells them, or the database's word for NaN or an infinity.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CellKind {

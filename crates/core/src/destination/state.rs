@@ -17,22 +17,22 @@ pub trait StateStore {
 
     fn checkpoints(&mut self) -> Result<Vec<SharedCheckpoint>>;
 
-    /// Stores the state that follows the stored one, and changes no row.
+    /// Stores the next version of a table state, and changes no row.
     fn advance(&mut self, state: &TableState) -> Result<()>;
 
-    /// Notes that the tables were found to be true to their sources at this time. Only a database keeps that.
+    /// Records freshness: the tables matched their sources at this time. Only databases store it.
     fn mark_synced(&mut self, _tables: &[TableName], _at: Timestamp) -> Result<()> {
         Ok(())
     }
 
-    /// The last such time of each table.
+    /// The freshness of each table, as `mark_synced` stored it.
     fn synced_at(&mut self) -> Result<Vec<(TableName, Timestamp)>> {
         Ok(Vec::new())
     }
 
     fn remove_checkpoint(&mut self, checkpoint: &SharedCheckpoint) -> Result<()>;
 
-    /// Keeps other writers off these root tables, and lets go of those locked before. It fails if one is taken.
+    /// Locks these root tables against other writers, and releases any others. Fails if another writer holds one.
     fn lock(&mut self, _tables: &[TableName]) -> Result<()> {
         Ok(())
     }
@@ -40,14 +40,13 @@ pub trait StateStore {
 
 /// The history of jobs, kept in the destination.
 pub trait JobStore {
-    /// Stores the job with its outcomes and events, in place of what was stored of it.
+    /// Stores the job with its outcomes and events, replacing any earlier record of it.
     fn save_job(&mut self, job: &Job) -> Result<()>;
 
     /// The newest jobs first, with their outcomes and without their events.
     fn jobs(&mut self, limit: usize) -> Result<Vec<Job>>;
 
-    /// The newest jobs of one sync, and after them its older [landmarks](Job::landmarks). Of their events, they have the
-    /// schema changes.
+    /// The newest jobs of one sync, then its older [landmarks](Job::landmarks). Their events include no warnings.
     fn jobs_of_sync(&mut self, sync: &str, limit: usize) -> Result<Vec<Job>>;
 
     /// The job with this id, with its events.

@@ -26,34 +26,35 @@ impl StoredColumn {
             (Some(stored), Some(wanted)) => stored.is_same(wanted),
             // An id is a varchar(255) where the database has that.
             (Some(_), None) if column.role.system_type().is_some() => self.ty == Some(column.ty()),
-            // A database with native arrays does not tell their dimensions apart.
+            // A database with native arrays does not report their number of dimensions.
             (Some(NativeType::Array(_)), None) => column.ty().is_array() && self.ty == Some(column.ty().array(1)),
             _ => false,
         }
     }
 }
 
-/// Some of the different values in one column.
+/// Selects distinct values of one stored column.
 #[derive(Clone, Copy)]
 pub struct StoredValues<'a> {
     pub catalog: &'a Catalog,
     pub table: usize,
     pub column: &'a Column,
-    /// Only those of rows that are flagged as deleted.
+    /// Only values of soft-deleted rows.
     pub of_flagged: bool,
-    /// Only those that the destination cannot convert to this type.
+    /// Only values that the destination cannot convert to this type.
     pub unlike: Option<Type>,
 }
 
 /// What a database can do with its tables beside loading them.
 pub trait StoredTables {
-    /// Renames columns of the root, and stores its next state, all at once. False if it cannot; nothing has changed then.
+    /// Renames columns of the root, and stores its next state. Returns false, with nothing changed, if it cannot.
     fn rename_columns(&mut self, state: &TableState, names: &[(String, String)]) -> Result<bool>;
 
     /// Whether every value of a root's column would stay as it is in the type of `wanted`.
     fn can_retype(&mut self, catalog: &Catalog, stored: &Column, wanted: &Column) -> Result<bool>;
 
-    /// Gives the canonical text of each value to `take`, until that says false. False unless all have been taken.
+    /// Passes each value's canonical text to `take`, until that returns false. Returns whether `take` accepted them
+    /// all.
     fn scan_values(&mut self, values: StoredValues<'_>, take: &mut dyn FnMut(&str) -> bool) -> Result<bool>;
 
     /// Searches the live rows of a root. Here the lookup names columns, not fields. None if it cannot tell.
@@ -65,15 +66,15 @@ pub trait StoredTables {
         tenant: &Tenant,
     ) -> Result<Option<TextRows>>;
 
-    /// Fails if somebody has rolled one of the tables back. A load checks that by itself.
+    /// Fails if somebody has rolled one of the tables back. A load makes the same check when it commits.
     fn check_rollback(&mut self, state: &TableState) -> Result<()>;
 
-    /// Waits until no other tenant is writing the table, and keeps them out. It is lost with the connection.
+    /// Takes the table's write lock, waiting for any other tenant that holds it. The lock is lost with the connection.
     fn lock_for_writing(&mut self, table: &TableName) -> Result<()>;
 
     fn release_write_locks(&mut self);
 
-    /// Runs the user's SQL, as in a session of their own. Nothing else is asked of the destination afterwards.
+    /// Runs the user's SQL, as if in their own session. The destination is not used afterwards.
     fn run_script(&mut self, sql: &str) -> Result<()>;
 
     fn census(&mut self, catalog: &Catalog) -> Result<Census>;

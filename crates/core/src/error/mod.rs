@@ -13,11 +13,11 @@ use crate::TableName;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What happens next.
+/// The kind of failure, which decides whether it is retried, and the exit code.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Class {
-    /// May pass by itself, so the engine tries again.
+    /// May succeed on another try, so the engine retries.
     Transient,
     /// The command line or the project file must change.
     Config,
@@ -25,7 +25,7 @@ pub enum Class {
     Data,
     /// Another writer, owner or guard is in the way.
     Conflict,
-    /// A disk, a file or a database refused.
+    /// A disk, a file or a database reported a failure.
     System,
     /// A signal ended the run.
     Stopped,
@@ -33,24 +33,25 @@ pub enum Class {
     Bug,
 }
 
-/// Marks the errors that some code answers in a way of its own.
+/// Identifies the errors that some caller handles specially.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Code {
     /// The guard against mass deletes has refused a load.
     MassDelete,
-    /// A version lacks a value that the source no longer has. After a new copy, the next such change would lack it too.
+    /// A logged change lacks a value that the source no longer has. A new copy would not help, since the next such
+    /// change would lack it too.
     IncompleteVersion,
     /// The table belongs to another sync or source.
     OtherOwner,
     /// The config needs a variable or a file that is not there.
     UnsetVariable,
-    /// Another writer has changed a state since this one read it.
+    /// Another writer has committed since this one read the table state or checkpoint.
     Overtaken,
     /// Somebody has locked one table, so other tables can still be loaded.
     TableBusy,
     /// A corrected file shares keys with other files, so [all must be read again](crate::FilePass::Reread).
     NeedsReread,
-    /// A table's records are too large for it to be read beside others.
+    /// A table's records are too large for it to be read in parallel with others.
     NeedsRoom,
     /// A server's certificate is of a kind that cannot be verified. That is no reason to continue without TLS.
     UnverifiableCertificate,
@@ -78,11 +79,11 @@ pub struct ErrorDetails {
     /// Where it happened, the outermost first.
     pub context: Vec<String>,
     pub message: String,
-    /// The library's error behind it.
+    /// The underlying error from a library.
     pub cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
     /// What to do next.
     pub hint: Option<String>,
-    /// It is transient, but has had all its tries.
+    /// The error is transient, but has used up its retries.
     pub is_final: bool,
 }
 
@@ -114,7 +115,8 @@ impl Error {
             .with_code(Code::Overtaken)
     }
 
-    /// For a record beyond [`crate::Output::largest_record`]. The engine reads its table again, by itself.
+    /// For a record beyond [`crate::Output::largest_record`]. The engine then reads the table again, with no others in
+    /// parallel.
     pub fn needs_room() -> Self {
         Self::bug("a record is too large to be read beside other tables").with_code(Code::NeedsRoom)
     }
@@ -168,7 +170,7 @@ impl Error {
         self
     }
 
-    /// Keeps the retry loops further out from trying again.
+    /// Stops outer retry loops from trying again.
     #[must_use]
     pub fn into_final(mut self) -> Self {
         self.is_final = true;
@@ -195,7 +197,7 @@ impl Error {
         self
     }
 
-    /// Changes all of its text, as to hide a secret.
+    /// Applies `change` to the context, the message and the hint, for example to hide a secret.
     #[must_use]
     pub fn map_text(mut self, change: impl Fn(&str) -> String) -> Self {
         let ErrorDetails { context, message, hint, .. } = &mut *self;
@@ -255,7 +257,7 @@ impl std::error::Error for Error {
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        // One of ours may have crossed a `Read` implementation.
+        // The I/O error may wrap one of ours, which a `Read` implementation returned.
         match error.downcast::<Self>() {
             Ok(ours) => ours,
             Err(error) => Self::system(error.to_string()).caused_by(error),

@@ -30,7 +30,7 @@ impl Place {
 }
 
 impl Error {
-    /// The error still names its line, but does not show it.
+    /// Drops the text of the config line, and keeps its file and number.
     #[must_use]
     pub fn without_line(self) -> Self {
         let Some(Place::Line(line)) = &self.place else { return self };

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::{Context, Result};
 
-/// A reader sees the old content or the new, and only this user can read it.
+/// Replaces a file atomically. Only this user can read the new file.
 pub fn replace_file(path: &Path, content: &str) -> Result<()> {
     let write = || {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));

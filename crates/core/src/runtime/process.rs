@@ -16,12 +16,12 @@ const GRACE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(5);
 const LONGEST_LOG_LINE: u64 = 64 << 10;
 
-/// Dropping it ends the program, and all that it has started.
+/// A running program. Dropping this kills its whole process group.
 pub struct Process {
     pub child: Child,
     name: String,
     has_ended: bool,
-    /// Gives the last lines of its log once that has ended.
+    /// Receives the last lines of the program's log, once the log ends.
     log: Option<Receiver<Vec<String>>>,
 }
 
@@ -36,7 +36,8 @@ pub fn words_in(map: &Node, example: &str) -> Result<Vec<String>> {
     Ok(words)
 }
 
-/// The command for a program and its arguments. It runs in the folder, where a relative path to it starts too.
+/// Builds the command for a program and its arguments. It runs in `folder`, where a relative path to the program also
+/// starts.
 pub fn command(words: &[String], folder: &Path) -> Result<Command> {
     let (executable, arguments) = words.split_first().ok_or_else(|| Error::config("`command` is empty"))?;
     let folder = std::path::absolute(folder.join("."))?;
@@ -51,14 +52,15 @@ pub fn cannot_run(executable: &str, why: impl std::fmt::Display) -> Error {
 }
 
 impl Process {
-    /// It takes the command, whose ends of any pipes have to be closed here. `executable` is as the config spells it.
+    /// Takes the command by value, so that its ends of any pipes are closed here. `executable` is as the config spells
+    /// it.
     pub fn start(mut command: Command, executable: &str) -> Result<Self> {
         let child = command.spawn().map_err(|error| cannot_run(executable, error))?;
         let name = executable.rsplit('/').next().unwrap_or_default().to_owned();
         Ok(Self { child, name, has_ended: false, log: None })
     }
 
-    /// Gives each line of the log to `show`, which gives it back without its secrets.
+    /// Passes each line of the program's log to `show`, which must return the line without its secrets.
     pub fn relay_log(&mut self, log: impl Read + Send + 'static, show: impl Fn(&str) -> String + Send + 'static) {
         const KEPT: usize = 10;
         let ((sender, receiver), span) = (channel(), tracing::Span::current());
@@ -76,8 +78,8 @@ impl Process {
         });
     }
 
-    /// Passes the log on without the variables of the program's config. It may hold any other secret of the environment, so no
-    /// error, which is stored, should quote it.
+    /// Logs the program's output, with the variables of its config hidden. Other secrets of the environment may remain,
+    /// so errors, which are stored, should not quote this log.
     pub fn show_log(&mut self, log: impl Read + Send + 'static, config: Node) {
         self.relay_log(log, move |line| {
             let line = secrets::in_message(&config.hide_variables(Error::system(line)).message);
@@ -86,7 +88,7 @@ impl Process {
         });
     }
 
-    /// Fails unless it exits with 0. The error quotes this many of the last lines of its log.
+    /// Waits for the program, and fails unless it exits with 0. The error includes the last `quoted` lines of its log.
     pub fn wait(&mut self, stop: &Stop, quoted: usize, title: &str) -> Result<()> {
         let mut waiting = Waiting::start();
         let status = loop {
@@ -112,7 +114,7 @@ impl Drop for Process {
         if self.has_ended {
             return;
         }
-        // It has not been waited for, so its id is still its own.
+        // The child has not been reaped, so its process id cannot have been reused.
         let (group, started) = (Pid::from_child(&self.child), Instant::now());
         let _ = kill_process_group(group, Signal::TERM);
         while self.child.try_wait().is_ok_and(|status| status.is_none()) {

@@ -8,19 +8,19 @@ use crate::{Error, Result, Stop, Wait};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Activity {
     Working,
-    /// It waits for us, it is gone, or the server cannot be reached.
+    /// The session is idle or gone, or the server cannot be reached.
     NotWorking,
-    /// The server is there, but does not say: it may have no connection to spare.
+    /// The server is reachable but gave no answer, perhaps because it has no spare connection.
     Unknown,
 }
 
-/// The time for which a connection has been waited for in vain.
+/// Tracks how long a connection has sent nothing.
 #[derive(Debug, Clone, Copy)]
 pub struct Silence {
     limit: Duration,
     waited: Duration,
     asked_at: Duration,
-    /// One is not enough, since the reply may have been on its way.
+    /// How often the answer was `NotWorking`. Once is not enough, since the reply may have been in transit.
     bad_answers: u32,
 }
 
@@ -56,7 +56,7 @@ impl Silence {
         let (limit, limits_if_unknown) =
             if stop.is_requested() { (self.limit.min(Self::LIMIT_AFTER_STOP), 3) } else { (self.limit, 60) };
         let longest = if self.bad_answers >= 2 { limit } else { limit * limits_if_unknown };
-        // Something may have come while we asked, so one more wait follows each answer.
+        // Data may have arrived during `ask`, so the caller gets one more wait after each answer.
         if self.waited > self.asked_at && self.waited >= longest {
             stop.check()?;
             let message = format!("the connection has stalled: nothing came for {} s", self.waited.as_secs());

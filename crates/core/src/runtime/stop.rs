@@ -14,7 +14,7 @@ pub struct Stop {
 }
 
 impl Stop {
-    /// A stop for a part of the work. It follows this one, and can also be requested by itself.
+    /// A stop for a part of the work. It is requested whenever this one is, and can also be requested separately.
     #[must_use]
     pub fn child(&self) -> Self {
         Self { parent: Some(Arc::new(self.clone())), ..Self::default() }
@@ -29,7 +29,7 @@ impl Stop {
         self.is_requested.store(true, Ordering::Relaxed);
     }
 
-    /// For a cause other than a signal.
+    /// Requests a stop for a reason other than a signal.
     pub fn request_as(&self, reason: &'static str) {
         self.reason.get_or_init(|| reason);
         self.request();

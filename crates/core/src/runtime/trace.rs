@@ -3,12 +3,13 @@
 /// The target of the lines that another program has logged.
 pub const PROGRAM_LOG: &str = "alluvion::program";
 
-/// Logs a statement without its literals, which may be row values or secrets. Only `name_quote` never encloses one.
+/// Logs a statement without its literals, which may be row values or secrets. `name_quote` is the quote for
+/// identifiers.
 pub fn trace_sql(system: &str, name_quote: char, sql: &str) {
     tracing::trace!("{system}: {}", without_literals(sql, name_quote));
 }
 
-/// It ends early at a comment, and at a literal whose end is not certain.
+/// Replaces literals with `?`. To be safe, it cuts the text at a comment, or at a literal whose end is uncertain.
 fn without_literals(sql: &str, name_quote: char) -> String {
     const LONGEST: usize = 2000;
     let (mut shown, mut rest, mut is_in_name) = (String::new(), sql, false);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-/// A shorter wait passes in silence.
+/// Shorter waits are not reported.
 const LONG_WAIT: Duration = Duration::from_secs(5);
 const REPEAT_EVERY: Duration = Duration::from_secs(60);
 
@@ -21,7 +21,7 @@ impl Waiting {
         self.tell_if(|| Some(what()));
     }
 
-    /// The same, for a silence that may turn out to be no wait but plain work.
+    /// Like `tell`, but `what` may return none if the delay turns out to be ordinary work.
     pub fn tell_if(&mut self, what: impl FnOnce() -> Option<String>) {
         if Instant::now() >= self.next {
             what().inspect(|what| tracing::warn!("waiting for {what}"));
@@ -30,7 +30,7 @@ impl Waiting {
     }
 }
 
-/// Logs a pause before another try: as a warning if by its end the work, which `began` then, has waited for long.
+/// Logs a pause before a retry. It is a warning if the work, which started at `began`, will by then have waited long.
 pub fn tell_pause(began: Instant, pause: Duration, message: &str, hint: Option<&str>) {
     if began.elapsed() + pause >= LONG_WAIT { tracing::warn!(hint, "{message}") } else { tracing::debug!("{message}") }
 }

@@ -16,7 +16,7 @@ pub struct Block {
     pub records: Records,
     pub envelope: Option<Envelope>,
     pub file: Option<FromFile>,
-    /// What its records stand for, unless they say so themselves.
+    /// The kind of change for records that do not have their own.
     pub change: Change,
 }
 
@@ -77,9 +77,9 @@ pub struct TypedRows {
     pub columns: Vec<TypedColumn>,
     pub count: usize,
     pub first_number: u64,
-    /// What each row stands for; empty if all are upserts.
+    /// The kind of change of each row. Empty if all are upserts.
     pub changes: Vec<Change>,
-    /// One for each row of a log; empty for those of a query.
+    /// The log's details of each row. Empty for the rows of a query.
     pub logged: Vec<Logged>,
     /// The row and column of each value that a log left out because it has not changed, in the order of rows.
     pub unsent: Vec<(u32, usize)>,
@@ -89,23 +89,23 @@ pub struct TypedRows {
 pub struct TypedColumn {
     pub name: String,
     pub ty: Type,
-    /// In the type's Arrow form, or canonical text, which it must be for an array.
+    /// In the type's Arrow form, or as canonical text. Arrays are always text.
     pub values: ArrayRef,
     /// The row and canonical text of each value that the Arrow form cannot hold, such as a decimal NaN.
     pub exceptions: Vec<(u32, String)>,
-    /// What the column is in a destination of the source's own kind.
+    /// The column's type in a destination of the same kind as the source.
     pub native: Option<NativeType>,
-    /// Dates that no calendar has, which the source has made null.
+    /// Invalid dates, such as `0000-00-00`, which the source has made null.
     pub unreal_dates: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Change {
     Upsert,
-    /// It may carry only the key, if there is one.
+    /// The record may carry only its key, if the table has one.
     Delete,
-    /// The old key of a row whose key has changed. The block's next row is the same one under its new key. Where
-    /// the table [matches whole rows](crate::Table::matches_whole_rows), the old row of any update.
+    /// The old key of a row whose key has changed. The block's next row is the same row under its new key. If the table
+    /// [matches whole rows](crate::Table::matches_whole_rows), this is the old row of any update.
     Moved,
     /// A key that the source still has, for `reconcile`.
     Present,
@@ -200,7 +200,7 @@ impl Cells {
         self.cells.push(Cell { form: value.map(|scalar| scalar.form), text_end, end: self.text.len() as u32 });
     }
 
-    /// Ends a row, which has this line or row number. Cells that it lacks are null; it must have none too many.
+    /// Ends a row, which has this line or row number. Missing cells become null. The row must not have too many cells.
     pub fn end_row(&mut self, number: u64) {
         self.numbers.push(number);
         while self.cells.len() < self.numbers.len() * self.header.len() {
@@ -208,7 +208,7 @@ impl Cells {
         }
     }
 
-    /// Takes back the cells of a row that has not been ended.
+    /// Discards the cells of a row that has not been ended.
     pub fn abandon_row(&mut self) {
         self.cells.truncate(self.numbers.len() * self.header.len());
         self.text.truncate(self.cells.last().map_or(0, |cell| cell.end as usize));

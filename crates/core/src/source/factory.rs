@@ -5,28 +5,30 @@ use std::path::Path;
 
 use crate::{Error, Keys, Location, Node, Result, Settings, Source, SourceTable, Stop, Tables};
 
-/// A row of the registry.
+/// A source connector's entry in the registry.
 pub struct SourceFactory {
     /// The values of `type` that select this connector.
     pub names: &'static [&'static str],
     /// Whether a path or a URL selects this connector.
     pub claims: fn(&str) -> bool,
-    /// The keys of its map, beside `type`.
+    /// The keys of the source's map, besides `type`.
     pub keys: fn() -> Keys,
-    /// The keys that it adds to those of a table.
+    /// The keys that the connector adds to a table's settings.
     pub table_keys: fn() -> Keys,
-    /// Reads a text that it claims, or a map with its keys. Relative paths start from the folder. It sends nothing.
+    /// Reads the config: a text that `claims` accepts, or a map. Relative paths start from the given folder. Must not
+    /// connect.
     pub configure: fn(&Node, &Path) -> Result<Box<dyn SourceConfig>>,
 }
 
 /// How a source delivers its records.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Delivery {
-    /// From a database. It lists its tables at little cost, anybody may add one, and it may be away for a moment.
+    /// From a database: listing its tables is cheap, new ones can appear at any time, and it may be briefly
+    /// unreachable.
     Database,
-    /// Each table by itself, as often as needed.
+    /// Each table is read separately, as often as needed.
     ByTable,
-    /// All tables [in one stream](crate::Streams), which also reads any log by itself.
+    /// All tables [in one stream](crate::Streams). Such a source reads any change log itself.
     OneStream,
     /// The records can be read only once, as from a pipe.
     Once,
@@ -38,17 +40,17 @@ pub trait SourceConfig: Send + Sync {
         Delivery::Database
     }
 
-    /// Stands for a table that has not been looked at, so that its settings can be checked.
+    /// A stand-in for a table that has not been looked up, so that its settings can be checked.
     fn assumed_table(&self, name: &str, _settings: &Settings) -> Result<SourceTable> {
         Ok(SourceTable::assumed(name))
     }
 
-    /// False if it is one table, and has no name for that.
+    /// False if the source is a single table without a name of its own.
     fn names_tables(&self) -> bool {
         true
     }
 
-    /// Checks what only all tables together show.
+    /// Checks the settings that involve several tables.
     fn check_tables(&self, _tables: &Tables) -> Result<()> {
         Ok(())
     }
@@ -61,7 +63,7 @@ pub trait SourceConfig: Send + Sync {
         None
     }
 
-    /// It connects only when it is asked for something.
+    /// Must not connect yet. The source connects when it is first used.
     fn open(&self, defaults: &Settings, tables: &Tables, stop: &Stop) -> Result<Box<dyn OpenSource>>;
 }
 
@@ -70,11 +72,11 @@ pub trait SourceConfig: Send + Sync {
 pub enum Listing {
     /// All that it [discovers](Source::discover).
     Discovered,
-    /// It is one table, whose name is the user's to choose.
+    /// The source is a single table, which the user names.
     One,
-    /// It has too many, so they must be named.
+    /// The source has too many tables, so the sync must name them.
     OnlyNamed,
-    /// They are known only as they come in its stream.
+    /// The tables are known only as they appear in the source's stream.
     AsTheyCome,
 }
 
@@ -84,7 +86,8 @@ pub trait OpenSource: Source + Any {
         Ok(Listing::Discovered)
     }
 
-    /// For [`Listing::One`]: the tables that come of the user's name. The names of any further ones start with it.
+    /// For [`Listing::One`]: the tables that result from the user's name. The names of any extra tables start with that
+    /// name.
     fn tables_named(&self, name: &str) -> Vec<String> {
         vec![name.to_owned()]
     }

@@ -1,7 +1,7 @@
 //! What the engine has to know of a source that reads files.
 //!
-//! No column says which file a row is from. Instead the source gives each file's rows a load time that no other file's rows
-//! have, and keeps those times in its position. They lead back to the rows when the file is corrected.
+//! No column says which file a row is from. Instead the source gives each file a unique load time, and keeps those
+//! times in its position. When a file is corrected, its load time identifies its earlier rows.
 
 use crate::Error;
 
@@ -31,11 +31,11 @@ pub enum AddedValue {
 pub enum FilePass {
     #[default]
     Usual,
-    /// A correction for which all files have to be read again, since they share keys.
+    /// All files are read again after a correction, because they share keys.
     Reread,
-    /// A whole read of which only the rows that differ are written, so the others keep their load times.
+    /// A full read for a repair. Only rows that differ are written, so the others keep their load times.
     Repair,
-    /// A whole read whose unchanged rows keep their load times, which may be those of any earlier file.
+    /// A full read that skips unchanged rows. Those keep their load times, which may be any earlier file's.
     Compared,
 }
 
@@ -50,35 +50,37 @@ pub struct FileReport {
     pub correction: Option<Correction>,
 }
 
-/// Why the records may not be all that the source has. The error refuses a load that would rely on that.
+/// Why the records may be incomplete. The error is returned if the load would rely on their being complete.
 #[derive(Debug, Clone)]
 pub enum Doubt {
     /// A file has grown during the read, so the load must not leave fewer rows.
     StillWritten(Error),
-    /// Nothing shows that a pipe is whole, or that a file is a correction, so the load must not delete a row.
+    /// Nothing proves that a pipe is complete, or that a file is a correction, so the load must not delete any row.
     Unproven(Error),
 }
 
-/// How the rows of files that have changed are taken back.
+/// How the earlier rows of changed files are removed.
 #[derive(Debug, Clone)]
 pub enum Correction {
     ByLoadTime {
-        /// Rows with these times go, unless the load has a new version of them.
+        /// Rows with these load times are deleted, unless the load has a new version of them.
         withdrawn: Vec<LoadTime>,
-        /// When the records of each time first arrived. A row does not overwrite one that arrived later.
+        /// For each load time, the order in which its records first arrived. A row does not overwrite one that arrived
+        /// later.
         ranks: Vec<(LoadTime, i64)>,
         unread: Option<Unread>,
     },
-    /// The rows cannot be told apart, so every file has been read again. That is refused if the table has more rows than
-    /// the files had records.
+    /// The files' rows cannot be told apart, so every file was read again. That is refused if the table has more rows
+    /// than the files had records.
     Reload { records_before: u64, refusal: Error },
 }
 
-/// The files of a merged table that a correction has not read again. If files share keys, they may have to be.
+/// Describes the files of a merged table that a correction did not read again. If files share keys, all may have to be
+/// read.
 #[derive(Debug, Clone, Copy)]
 pub struct Unread {
-    /// How many records all files had. With another number of rows than that, they may share keys.
+    /// How many records all files had. If the table has another number of rows, the files may share keys.
     pub records_before: u64,
-    /// Otherwise shared keys matter only if the load loses one.
+    /// If false, shared keys matter only when the load deletes a key.
     pub always_matters: bool,
 }

@@ -15,28 +15,28 @@ pub trait Log {
         Ok(vec![None; tables.len()])
     }
 
-    /// Makes the source keep the tables' changes from now on, and gives the position to stream from. It fails if
-    /// changes after the stored position are lost, unless it may start over. It can be repeated after a crash.
+    /// Makes the source keep the tables' changes from now on, and returns the position to stream from. Fails if changes
+    /// after the stored position are lost, unless `may_start_anew` is set. It is safe to repeat after a crash.
     fn prepare(&self, setup: &LogSetup<'_>, warn: &mut dyn FnMut(String)) -> Result<Position>;
 
-    /// Gives the changes up to the log's present end, or without end if it follows. It returns early with the tables
-    /// that have changed in a way that the log does not show.
+    /// Sends the changes up to the log's present end, or without end under `follow`. Returns early with any tables that
+    /// have changed in a way that the log does not show.
     fn stream(&self, read: &LogRead<'_>, output: &mut dyn StreamOutput) -> Result<Vec<Outdated>>;
 
     fn status(&self, position: &Position) -> Result<LogStatus>;
 
-    /// Whether the source keeps its log for as long as this sync has not read it.
+    /// Whether the source retains its log until this sync has read it, as a replication slot does.
     fn is_kept_for_us(&self) -> bool {
         false
     }
 
-    /// Takes away what `prepare` has made, and says what that was.
+    /// Removes what `prepare` created in the source, and returns a description of each thing removed.
     fn remove(&self, _id: &str, _position: Option<&Position>) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 }
 
-/// The warning for a history that has to do without some of its log's changes.
+/// The warning for a history that has missed some of its log's changes.
 pub const MISSED_VERSIONS: &str =
     "versions since the last run may be missing; a new copy has only the current version of each row";
 
@@ -45,16 +45,16 @@ pub const MISSED_VERSIONS: &str =
 pub struct Logged {
     /// In microseconds since 1970.
     pub committed_at: i64,
-    /// Its place in the stream, among the changes of all tables. It counts from 1, and may have gaps.
+    /// The change's number in the stream, among those of all tables. It counts from 1, and may have gaps.
     pub number: i64,
     /// The number of its transaction's first change.
     pub transaction: i64,
-    /// The row had no version before it under this key.
+    /// No row had this key before the change.
     pub is_insert: bool,
 }
 
 pub struct LogSetup<'a> {
-    /// Lower-case letters and digits, for naming what the source has to make.
+    /// Lower-case letters and digits, for naming what the source creates, such as a replication slot.
     pub id: &'a str,
     pub tables: &'a [&'a Table],
     pub position: Option<&'a Position>,
@@ -65,11 +65,11 @@ pub struct LogSetup<'a> {
 }
 
 pub struct LogRead<'a> {
-    /// Each with the position that its copy gave. Its place here is its [`TableId`].
+    /// Each table with the position of its copy. A table's index here is its [`TableId`].
     pub tables: &'a [(&'a Table, Position)],
     pub position: &'a Position,
     pub follow: bool,
-    /// The position of a new copy of the only table. If set, just the changes that this copy holds are given.
+    /// If set, the position of a new copy of the only table. Only the changes that this copy already holds are sent.
     pub until: Option<&'a Position>,
 }
 
@@ -79,17 +79,17 @@ pub struct Outdated {
     pub table: TableId,
     /// Worded to follow "because" in a message.
     pub reason: String,
-    /// The table's position if it continues without a new copy, as it must under append. None if it has got or lost rows
-    /// that the log does not have.
+    /// The table's position if it continues without a new copy, as it must under append. None if it has gained or lost
+    /// rows that the log does not show.
     pub position: Option<Position>,
 }
 
 #[derive(Debug, Clone)]
 pub struct LogStatus {
-    /// What kind of thing the name is: a slot, or a position.
+    /// What `name` is: a slot, or a position.
     pub kind: &'static str,
     pub name: String,
-    /// Whether a run is streaming it now. This and the next two are unknown for some sources.
+    /// Whether a job is streaming the log now. Some sources do not know this, or the next two fields.
     pub is_active: Option<bool>,
     /// How much log the source has written beyond the position, for all its tables.
     pub lag_bytes: Option<u64>,

@@ -2,15 +2,15 @@
 
 use crate::Result;
 
-/// Values are canonical text. Text matches in any case, with any accents, and with trailing spaces. Only the sync's own live
-/// rows count, and in an appended table only the last of each key.
+/// A search for stored rows. Values are canonical text, and text matches regardless of case, accents and trailing
+/// spaces. Only the sync's own live rows count, and in an appended table only the last row of each key.
 #[derive(Debug, Clone, Copy)]
 pub struct Lookup<'a> {
     pub fields: &'a [String],
-    /// Each has a value for every one of the fields.
+    /// The values to look for. Each entry has one value for each of `fields`.
     pub values: &'a [Vec<String>],
     pub wanted: &'a [String],
-    /// With more rows than this, there is no answer.
+    /// If more rows than this match, the search returns no answer.
     pub limit: usize,
 }
 

@@ -28,7 +28,7 @@ pub struct Extracted {
 pub struct Renamed {
     /// Old and new names. They apply at once, so two columns may swap.
     pub columns: Vec<(String, String)>,
-    /// Those that have taken a dropped column's name, and come with a new copy instead.
+    /// Renames to the name of a dropped column. They are not applied, and a new copy brings their values instead.
     pub unfollowed: Vec<(String, String)>,
     /// The same position, with the new names.
     pub position: Position,
@@ -43,12 +43,12 @@ pub struct Reopened {
 pub trait Source: Sync {
     fn discover(&self) -> Result<Vec<SourceTable>>;
 
-    /// Fails if the table is known not to be there, before anything is done for it.
+    /// Fails if the table is known not to exist. Called before any other work on the table.
     fn find(&self, _table: &Table) -> Result<()> {
         Ok(())
     }
 
-    /// Asked before a table is read or streamed. From then on the source gives all its rows under the new names.
+    /// Called before a table is read or streamed. From then on, the source must use the new names for all its rows.
     fn renamed_columns(&self, _table: &Table, _position: &Position, _: StoredRows<'_>) -> Result<Option<Renamed>> {
         Ok(None)
     }
@@ -79,8 +79,8 @@ pub trait Source: Sync {
         None
     }
 
-    /// For a source that sends all its tables in one stream. A job then reads that stream, and
-    /// [`Self::read`] only serves to look at a table.
+    /// For a source that sends all its tables in one stream. A job then reads that stream, and [`Self::read`] is used
+    /// only to inspect a table.
     fn streams(&self) -> Option<&dyn Streams> {
         None
     }
@@ -94,17 +94,17 @@ pub trait Output {
     /// first fault is the one reported. It is an error unless the table rejects bad records.
     fn bad_record(&mut self, record: Rejected, hint: Option<&str>) -> Result<()>;
 
-    /// A later read could start here. The engine asks for the position only if it commits now.
+    /// Marks a point from which a later read could resume. The engine calls `position` only if it commits now.
     fn checkpoint(&mut self, position: &dyn Fn() -> Position) -> Result<()>;
 
-    /// Like [`Self::checkpoint`], however little has been gathered, and it waits for the commit. False if the records have to
-    /// wait for later ones. After a commit, the rest of the read is not [complete](Extracted::complete).
+    /// Like [`Self::checkpoint`], but commits however little has been gathered, and waits for the commit. Returns false
+    /// if the engine cannot commit yet. After a commit, the rest of the read is not [complete](Extracted::complete).
     fn commit(&mut self, _position: &dyn Fn() -> Position) -> Result<bool> {
         Ok(false)
     }
 
-    /// The least that the engine gathers before it commits at a checkpoint. With none, it takes the extract as one, and a
-    /// source need not read in an order that allows checkpoints.
+    /// How many bytes the engine gathers, at least, before it commits at a checkpoint. None if the extract is one load,
+    /// so that the source need not read in a resumable order.
     fn step_bytes(&self) -> Option<u64> {
         None
     }
@@ -119,8 +119,8 @@ pub trait Output {
         None
     }
 
-    /// Set while other tables are read too. A source that sees a record of more bytes coming need not fetch it, and may
-    /// end with [`Error::needs_room`].
+    /// Set while other tables are read in parallel. A source that expects a larger record need not fetch it, and may
+    /// return [`Error::needs_room`].
     fn largest_record(&self) -> Option<usize> {
         None
     }
@@ -135,7 +135,8 @@ pub trait Output {
         false
     }
 
-    /// The stored position, also where the read starts from the beginning: for what a source has learnt of its data.
+    /// The stored position, even if the read starts from the beginning. A source can keep what it has learnt about its
+    /// data there.
     fn earlier_position(&self) -> Option<&Position> {
         None
     }
@@ -148,14 +149,14 @@ pub trait Output {
     /// Describes the files behind all records that are committed from now on. It replaces any earlier report.
     fn report_files(&mut self, _report: FileReport) {}
 
-    /// Says that this read, in place of all rows, has given all that are in a range. A sweep and a comparison keep to that.
+    /// Says that this read is complete only within a range. A sweep and a comparison are limited to that range.
     fn report_range(&mut self, _range: crate::Range) {}
 
-    /// Says that the records since the last commit are all that a range has, so its other rows are deleted with them.
+    /// Says that the records since the last commit are all that a range has, so that their load sweeps the range.
     fn sweep_range(&mut self, _range: crate::Range) {}
 
-    /// Forgets the records so far, so that the source can give them again. It is for a read that has had neither a checkpoint
-    /// nor a commit. False if they stay.
+    /// Discards the records so far, so that the source can send them again. Allowed only before any checkpoint or
+    /// commit. Returns false if they could not be discarded.
     fn start_over(&mut self) -> Result<bool> {
         Ok(false)
     }
@@ -183,7 +184,7 @@ pub trait Output {
     fn stop(&self) -> &Stop;
 }
 
-/// Starting over in silence could load rows twice, so a position that cannot be read is an error.
+/// Parses a stored position. An unreadable one is an error, since silently starting over could load rows twice.
 pub fn read_position<T: DeserializeOwned>(position: &Position) -> Result<T> {
     T::deserialize(position).map_err(|error| {
         Error::conflict(format!("the table's stored position cannot be read ({error})"))

@@ -13,29 +13,29 @@ pub struct TableId(pub usize);
 /// What the destination has of a table that a stream has just begun.
 pub struct Opened {
     pub id: TableId,
-    /// As last [moved](StreamOutput::move_table).
+    /// The table's stored position, as last [set](StreamOutput::move_table).
     pub position: Option<Position>,
     pub has_rows: bool,
-    /// Its stored rows stay, unless they are swept.
+    /// The table has stored rows, which stay unless they are swept.
     pub keeps_rows: bool,
-    /// Other syncs load it too.
+    /// Other syncs load the table too.
     pub is_shared: bool,
     pub is_refreshed: bool,
-    /// Its records must be one load, so only [`CommitOf::End`] takes them.
+    /// The table's records must be one load, so only [`CommitOf::End`] commits them.
     pub waits_for_end: bool,
 }
 
-/// What a commit takes.
+/// Which tables a commit includes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CommitOf {
     /// All tables but those that [wait for the end](Opened::waits_for_end).
     Step,
     Table(TableId),
-    /// All tables, since the source has ended well.
+    /// All tables, since the source has ended successfully.
     End,
 }
 
-/// A source passes on any error that it gets here, unchanged.
+/// The engine's side of a stream. A source passes on any error that it gets here, unchanged.
 pub trait StreamOutput {
     /// Begins a table that was not known beforehand.
     fn open(&mut self, table: Table) -> Result<Opened>;
@@ -55,7 +55,8 @@ pub trait StreamOutput {
     /// Stores another position for the table with its next commit.
     fn move_table(&mut self, table: TableId, position: Position);
 
-    /// The source has read all that it held at this time. `has_changes` says that some of that is not committed.
+    /// Says that the source has read everything up to `as_of`. `has_changes` says that some of that is not yet
+    /// committed.
     fn reach_end(&mut self, as_of: Timestamp, has_changes: bool) -> Result<()>;
 
     /// Whether it is time to commit, by the size and the age of what has been given.
@@ -64,14 +65,15 @@ pub trait StreamOutput {
     /// See [`crate::Capabilities::idle_pause`].
     fn idle_pause(&self) -> Duration;
 
-    /// Commits what has been given, with the stream's position after it. Only if this gives true may the source forget what
-    /// lies before that. After an error from here, nothing more is committed.
+    /// Commits the records so far, with the stream's position after them. The source may discard its log up to there
+    /// only if this returns true. After an error from here, nothing more is committed.
     fn commit(&mut self, position: Option<Position>, of: CommitOf) -> Result<bool>;
 
     /// Has the engine reopen the source once the stream has ended, and look for renamed columns and changed keys.
     fn replan(&mut self);
 
-    /// Whether a stream that follows should end at its next look at the catalog.
+    /// Whether a followed stream should end, so that the next round can start. Asked when the source checks its
+    /// catalog.
     fn is_round_over(&mut self) -> bool;
 
     /// See [`crate::StoredRows`].
@@ -79,7 +81,7 @@ pub trait StreamOutput {
 
     fn warn(&mut self, table: TableId, message: String);
 
-    /// For what is about no one table.
+    /// A warning that concerns no particular table.
     fn warn_of_sync(&mut self, message: String);
 
     /// See [`crate::Capabilities::native_types`].
@@ -89,18 +91,18 @@ pub trait StreamOutput {
 }
 
 pub trait Streams {
-    /// Whether the state is kept in the destination. If not, whoever feeds the source keeps it, and the end of the
-    /// messages does not show that they are complete.
+    /// Whether the state is kept in the destination. If not, the program that feeds the source keeps it, and the end of
+    /// the input does not prove that it is complete.
     fn is_resumable(&self) -> bool;
 
-    /// Gives all records and states. On an error, only what it has committed is kept.
+    /// Sends all records and states. After an error, only what was already committed is kept.
     fn read_all(&self, read: &StreamRead<'_>, output: &mut dyn StreamOutput) -> Result<()>;
 }
 
 pub struct StreamRead<'a> {
     /// The tables that are known beforehand.
     pub tables: &'a [Table],
-    /// As last committed.
+    /// The state that was last committed.
     pub state: Option<&'a str>,
     /// The source tables that are to be read from their start, whatever the state says.
     pub anew: &'a [String],

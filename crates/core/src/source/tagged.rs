@@ -18,15 +18,15 @@ const LETTERS: [(char, Type); 9] = [
 ];
 const DECIMAL: char = 'n';
 
-/// What the strings of some JSON stand for.
+/// How the strings in a block of JSON are typed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Strings {
-    /// Each is a [`Form::String`].
+    /// There are no tags: every string is a [`Form::String`].
     #[default]
     Plain,
-    /// One without a tag is plain.
+    /// A string without a tag is read as under `Plain`.
     SomeTagged,
-    /// One without a tag is text, whatever it looks like.
+    /// A string without a tag is text, even if it looks like a date.
     Tagged,
 }
 
@@ -44,7 +44,7 @@ impl Strings {
         Scalar::new(Form::Typed(ty), text)
     }
 
-    /// The string for a value's canonical text.
+    /// Encodes a value's canonical text as a string, with a tag if it needs one.
     pub fn write(self, ty: Type, text: &str) -> Cow<'_, str> {
         match LETTERS.into_iter().find(|(_, own)| *own == ty) {
             _ if self == Self::Plain || (ty == Type::Text && !text.starts_with(Self::MARK)) => text.into(),
@@ -53,7 +53,7 @@ impl Strings {
     }
 }
 
-/// Text, if no decimal holds the number.
+/// The decimal type for a number, or text if no decimal holds it.
 fn decimal_for(number: &str) -> Type {
     let (digits, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
     let digits = digits.trim_start_matches('-');

@@ -32,7 +32,7 @@ impl Decoder {
     }
 }
 
-/// The text of a file of settings. An error comes with its line.
+/// Decodes a settings file. An error comes with its line number.
 pub fn of_settings(bytes: &[u8]) -> Result<String, (usize, Error)> {
     let mut text = Vec::new();
     let decoded = Decoder::new(None).decode(bytes, true, &mut text);

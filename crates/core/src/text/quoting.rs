@@ -1,6 +1,6 @@
 //! Cells as Alluvion writes them in CSV, and names and texts as standard SQL writes them.
 
-/// Null is nothing, and empty text is two quotes.
+/// Writes null as nothing, and empty text as two quotes.
 pub fn write_csv_cell(cell: Option<&str>, delimiter: char, quote: char, out: &mut String) {
     match cell {
         Some(text) if text.is_empty() || text.contains([delimiter, quote, '\n', '\r']) => {

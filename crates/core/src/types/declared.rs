@@ -11,9 +11,9 @@ pub enum Declared {
     /// The values decide.
     Any,
     Scalar(ColumnType),
-    /// A type that gives way to text when a value is of another kind.
+    /// A type that falls back to text when a value is of another kind.
     Preferred(ColumnType),
-    /// A document that stays one. With `comes_as_text`, a string that holds JSON stands for that JSON.
+    /// A value that is stored as JSON. With `comes_as_text`, a string that holds JSON is read as that JSON.
     Json {
         comes_as_text: bool,
     },
@@ -29,7 +29,7 @@ pub enum Declared {
 #[derive(Debug, Clone, PartialEq)]
 pub struct ColumnType {
     pub ty: Type,
-    /// One that holds any text, or any number.
+    /// If set, a native type that holds any text, or any number.
     pub native: Option<NativeType>,
 }
 
@@ -39,7 +39,7 @@ impl From<Type> for ColumnType {
     }
 }
 
-/// What came with a block's records.
+/// The schema and read times that a source sends with a block's records.
 #[derive(Debug, Clone)]
 pub struct Envelope {
     pub declared: Arc<Declared>,

@@ -46,7 +46,7 @@ pub enum Type {
 /// Any type but an array, in a form that lets [`Type`] be `Copy`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Element {
-    /// A place in `NAMES`; none for a decimal.
+    /// An index into `NAMES`; none for a decimal.
     named: Option<u8>,
     precision: u8,
     scale: u8,
@@ -59,7 +59,7 @@ impl Element {
     }
 }
 
-/// The first name of each type is its own; the others are accepted too.
+/// The first name of each type is the one that Alluvion writes. The others are accepted too.
 const NAMES: [(Type, &[&str]); 15] = [
     (Type::Boolean, &["boolean", "bool"]),
     (Type::SmallInt, &["smallint"]),
@@ -146,7 +146,8 @@ impl Type {
         }
     }
 
-    /// Appends a value's canonical text as JSON on one line. NaN and the infinities stay bare, as no JSON has them.
+    /// Appends a value's canonical text as JSON on one line. NaN and the infinities are not quoted, although JSON lacks
+    /// them.
     pub fn write_as_json(self, text: Option<&str>, out: &mut String) {
         match text {
             Some(json) if self.is_number() || self.is_array() || matches!(self, Self::Boolean | Self::Json) => {

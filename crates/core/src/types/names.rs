@@ -14,7 +14,7 @@ use crate::locked;
 /// Stands between the parts of a nested field's or a child table's name.
 pub const SEPARATOR: &str = "__";
 
-/// Stands for a name of which nothing is left.
+/// Used for a name that is empty after conversion.
 const NAMELESS: &str = "unnamed";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -45,7 +45,7 @@ impl Naming {
         path.iter().map(|part| self.apply(part)).collect::<Vec<_>>().join(SEPARATOR)
     }
 
-    /// The name that a field wants for its column, where names may be this long.
+    /// The preferred column name for a field. `longest` is the destination's limit on the length of names.
     pub fn of_column(self, path: &[String], longest: usize) -> String {
         // A scalar element, or an array that lies directly in an array.
         if path.is_empty() {
@@ -64,7 +64,8 @@ impl Naming {
     }
 }
 
-/// The initials of the words, with all that is no small ASCII letter; or the first three letters if that leaves one.
+/// Abbreviates as PipelineWise does: converts to camel case, and drops the lower-case ASCII letters. If at most one
+/// character is left, it takes the first three instead.
 fn abbreviate(name: &str) -> String {
     let (mut short, mut letters) = (String::new(), name.chars());
     short.extend(letters.next().into_iter().flat_map(char::to_uppercase));
@@ -159,7 +160,7 @@ impl Namespace {
         Self { taken: Arc::default(), max_bytes }
     }
 
-    /// For another thread. A name that either takes is taken for both.
+    /// A handle to the same set of names, for another thread.
     #[must_use]
     pub fn share(&self) -> Self {
         Self { taken: Arc::clone(&self.taken), max_bytes: self.max_bytes }

@@ -11,7 +11,7 @@ use crate::Type;
 pub enum NativeType {
     /// A type that every such database has, as its catalog spells it: `inet`, `character varying(64)`.
     BuiltIn(String),
-    /// The same for numbers that no decimal holds. They travel as text, and compare as numbers.
+    /// A built-in type for numbers that no decimal holds. They travel as text, and compare as numbers.
     Number(String),
     Enum {
         name: String,
@@ -26,7 +26,8 @@ pub enum NativeType {
     Array(Box<NativeType>),
 }
 
-/// Each type holds those before it. This matters for the elements of arrays, which have no plain type to join.
+/// Within a list, each type holds the values of those before it. Array elements need this, as they have no plain type
+/// to join.
 const LADDERS: [&[&str]; 2] = [&["smallint", "integer", "bigint"], &["character varying", "text"]];
 
 impl NativeType {
@@ -65,7 +66,7 @@ impl NativeType {
         Self::BuiltIn("character varying".to_owned())
     }
 
-    /// The native type that holds the values of two columns; none if only the join of their plain types does.
+    /// The native type that holds the values of both columns. None if they need the join of their plain types.
     pub fn join(earlier: (Type, Option<&Self>), later: (Type, Option<&Self>)) -> Option<Self> {
         let holds = |native: &Self, (ty, other): (Type, Option<&Self>)| match other {
             Some(other) => native.holds(other),
@@ -85,7 +86,8 @@ impl NativeType {
         other.is_same(self) || other.holds(self)
     }
 
-    /// Whether this is the other type with no limit, or with one number in brackets that is at least as large.
+    /// Whether this type holds every value of the other: it is the same type with no limit or a limit at least as
+    /// large, or is later in `LADDERS`.
     fn holds(&self, other: &Self) -> bool {
         let split = |name: &str| match name.split_once('(').and_then(|(head, rest)| Some((head, rest.split_once(')')?)))
         {

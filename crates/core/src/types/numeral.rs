@@ -1,6 +1,6 @@
 //! Numbers as people write them: `1.234,50`, `1,234.5`, `1 234,5`, `(12.5)`, `12.5-`, and as amounts `$1,120.10` and `5%`.
 
-/// The decimal mark. The other of the two may stand between thousands.
+/// The decimal mark. The other character may separate thousands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DecimalMark {
     Point,
@@ -23,9 +23,10 @@ pub struct Numeral<'a> {
     is_negative: bool,
     digits: &'a str,
     exponent: &'a str,
-    /// Whether the sign is spelled the plain way.
+    /// Whether the sign is absent, or a leading `-`.
     has_plain_sign: bool,
-    /// Whether it is negative by brackets or a trailing minus, as a footnote `(1)` or an extension `12-` is too.
+    /// Whether it is negative by brackets or a trailing minus. It could then also be a footnote `(1)` or an extension
+    /// `12-`.
     pub has_odd_sign: bool,
     /// Whether it has a currency or a percent sign.
     pub has_unit: bool,
@@ -118,7 +119,7 @@ impl<'a> Numeral<'a> {
         };
         let grouping = whole.chars().find(|c| !c.is_ascii_digit());
         let is_valid = match grouping {
-            // A leading zero makes a code.
+            // Digits with a leading zero are a code, not a number.
             _ if whole.len() > 1 && whole.starts_with('0') => false,
             None => !whole.is_empty() || (fraction.is_some() && mark == DecimalMark::Point),
             Some(grouping) => {
@@ -149,7 +150,7 @@ impl Number<'_> {
         self.grouping == Some(',') && !self.is_amount()
     }
 
-    /// Whether it has what such a list never has: a sign, a fraction, or a short first group.
+    /// Whether it has something that a list of three-digit ids never has: a sign, a fraction, or a short first group.
     pub fn is_amount(self) -> bool {
         self.numeral.is_negative
             || self.fraction.is_some()

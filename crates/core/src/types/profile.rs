@@ -12,7 +12,7 @@ pub struct Extent {
     pub scale: u16,
     /// A double would change at least one of the values.
     pub beyond_double: bool,
-    /// Of arrays: their dimensions, or 0 while all have been empty.
+    /// For arrays: their number of dimensions, or 0 while all have been empty.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub dimensions: u8,
 }

@@ -15,7 +15,7 @@ impl TableName {
         Self { schema: schema.into(), table: table.into() }
     }
 
-    /// The empty name stands for the sync, in a warning that is about no one table.
+    /// The empty name stands for the whole sync, in a warning about no particular table.
     pub fn is_empty(&self) -> bool {
         self.table.is_empty()
     }

@@ -23,7 +23,7 @@ impl Buckets {
         Self { buckets: vec![Bucket::default(); 1 << u8::BITS], budget, in_memory: 0, file: SpillFile::default() }
     }
 
-    /// `write` appends whole entries.
+    /// Adds to a bucket. `write` must append only whole entries.
     #[inline]
     pub fn add(&mut self, bucket: u8, write: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
         let bytes = &mut self.buckets[usize::from(bucket)].bytes;

@@ -1,4 +1,4 @@
-//! Sends blocks to the workers, and gathers what they give into loads.
+//! Sends blocks to the shredding workers, and gathers their results into loads.
 
 use std::collections::BTreeMap;
 use std::thread::Scope;
@@ -13,7 +13,7 @@ use crate::shred::Rules;
 
 const MOST_SHARES: usize = 256;
 
-/// Gathers a load for each of several tables, which it knows by the places of their rules.
+/// Gathers a load for each of several tables. A table is identified by its index in `rules`.
 pub struct Gatherer<'a> {
     rules: Vec<&'a Rules<'a>>,
     /// How many tables were known at the start.
@@ -22,7 +22,7 @@ pub struct Gatherer<'a> {
     stop: &'a Stop,
     budget: Budget,
     pending: BTreeMap<usize, Pending>,
-    /// How much of the source has been gathered since the last step.
+    /// How many bytes of the source have been gathered since the last step.
     pub bytes: u64,
     pub rows: u64,
     /// The table whose block was the cause of the last error.
@@ -62,9 +62,9 @@ impl<'a> Gatherer<'a> {
         if is_fatal { self.drain() } else { self.wait_for_workers() }
     }
 
-    /// The table's load, which is started if there is none. Blocks under way are not in it yet.
+    /// The table's load, which is started if there is none. It lacks the blocks that are still being shredded.
     pub fn pending(&mut self, table: usize) -> &mut Pending {
-        // While more tables may come, each gets a smaller share than the last: a half, a sixth, a twelfth...
+        // If the number of tables is unknown, each gets a smaller share of memory than the last: 1/2, 1/6, 1/12...
         let nth = self.pending.len() + 1;
         let shares = if self.known_at_start > 0 { self.known_at_start } else { (nth * (nth + 1)).min(MOST_SHARES) };
         self.pending.entry(table).or_insert_with(|| Pending::new(self.budget.among(shares)))

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::spill::damaged;
 use crate::value;
 
-/// A place in a segment's list of arrays.
+/// An index into a segment's list of arrays.
 pub type Slot = usize;
 
 #[derive(Debug, Clone, Default)]
@@ -32,14 +32,14 @@ pub struct Layout {
     /// The number, within the load, of the first root row.
     pub first_row: u64,
     pub read_at: Timestamp,
-    /// Set if the source has chosen it.
+    /// The rows' load time, if the source has chosen it.
     pub loaded_at: Option<LoadTime>,
-    /// Bytes: each root row's operation, and each one's id.
+    /// A byte for each root row's operation. `ids` has the bytes of each root row's id.
     pub ops: Slot,
     pub ids: Slot,
     /// When each root row's change was committed, if the source says so.
     pub committed_at: Option<Slot>,
-    /// Likewise, when it was read.
+    /// When each root row was read, if the source says so.
     pub row_read_at: Option<Slot>,
     /// See [`crate::shred::Shredded::logged`].
     pub logged: Option<LoggedSlots>,
@@ -47,7 +47,7 @@ pub struct Layout {
     pub changed_at: Option<Slot>,
     /// The root row and the field of each value that a log did not send, in the order of rows.
     pub unsent: Vec<(u32, usize)>,
-    /// The root rows that hold the old key of the next one, ascending.
+    /// The root rows that hold the old key of the following row, ascending.
     pub moved: Vec<u32>,
     /// The tables that have rows: the root first, and each after its parent.
     pub tables: Vec<SegmentTable>,
@@ -67,7 +67,7 @@ pub struct LoggedSlots {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SegmentTable {
-    /// Its place in the load's shape.
+    /// The table's index in the load's shape.
     pub table: usize,
     pub rows: usize,
     pub parent_rows: Slot,
@@ -78,7 +78,7 @@ pub struct SegmentTable {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SegmentColumn {
-    /// Its place among the fields of its table in the load's shape.
+    /// The field's index among those of its table in the load's shape.
     pub field: usize,
     pub values: Slot,
     pub rows: Option<Slot>,

@@ -6,7 +6,8 @@ use alluvion_core::{NativeType, Result};
 
 use crate::shred::{Field, Rules, ShreddedTable};
 
-/// Fields without values are remembered only for their order; a map of nulls must not fill the memory.
+/// Limits the fields and tables without values, which are kept only for their order. A map of nulls could otherwise
+/// fill the memory.
 const MOST_EMPTY: usize = 10_000;
 
 #[derive(Debug)]
@@ -34,7 +35,7 @@ enum Identity {
 }
 
 impl Field {
-    /// Whether it gets a column.
+    /// Whether the field gets a column.
     pub fn exists(&self) -> bool {
         self.has_values || self.listed
     }
@@ -45,7 +46,7 @@ impl Shape {
         Self { tables: vec![ShapeTable { listed: true, ..ShapeTable::default() }], by_path: HashMap::new() }
     }
 
-    /// The place of a block's table, whose parent has the place `parent`; none for one that is not worth keeping.
+    /// Adds a block's table, and returns its index. None for an empty table beyond `MOST_EMPTY`.
     pub fn add_table(&mut self, table: &ShreddedTable, parent: Option<usize>) -> Option<usize> {
         let at = match parent.map(|parent| (parent, table.path.clone())) {
             None => 0,
@@ -84,7 +85,7 @@ impl ShapeTable {
         self.rows > 0 || self.listed
     }
 
-    /// The field's place; none for one that is not worth keeping.
+    /// Adds a field, and returns its index. None for a field without values beyond `MOST_EMPTY`.
     pub fn add_field(&mut self, field: Field) -> Option<usize> {
         let identity = field.key_part.map_or_else(|| Identity::Path(field.path.clone()), Identity::KeyPart);
         if let Some(&at) = self.by_identity.get(&identity) {

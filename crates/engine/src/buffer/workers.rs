@@ -12,14 +12,14 @@ use crate::shred::{Rules, Shredded};
 /// Enough for the deepest record that `max_depth` can allow.
 pub const STACK_BYTES: usize = 64 << 20;
 
-/// A block is cut into columns with offsets and row numbers, while it is itself still held.
+/// Shredding takes about this many times a block's size, since the block and its columns are in memory together.
 const GROWTH: usize = 4;
 
 type Task<'s> = (&'s Rules<'s>, Block, Sender<Result<Shredded>>);
 
 pub struct Workers<'s> {
     tasks: Sender<Task<'s>>,
-    /// Each with its table, and the memory that it stands for.
+    /// Each pending result, with its table and the memory reserved for it.
     results: VecDeque<(Receiver<Result<Shredded>>, usize, usize)>,
     bytes_in_flight: usize,
     budget: usize,
@@ -27,7 +27,7 @@ pub struct Workers<'s> {
     enough: usize,
 }
 
-/// As many as there are cores, if each has memory for a block.
+/// One thread for each core, as far as the budget has a block's memory for each.
 pub fn thread_count(budget: usize) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     cores.min(budget / (GROWTH * Block::TARGET_BYTES)).max(1)
@@ -41,7 +41,7 @@ impl<'s> Workers<'s> {
             let queue = queue.clone();
             Builder::new().name("shred".to_owned()).stack_size(STACK_BYTES).spawn_scoped(scope, move || {
                 for (rules, block, result) in queue {
-                    // Nobody listens once an earlier block has failed.
+                    // The receiver is gone if an earlier block has failed.
                     drop(result.send(shred::shred(block, rules)));
                 }
             })?;
@@ -57,7 +57,7 @@ impl<'s> Workers<'s> {
         self.tasks.send((rules, block, sender)).map_err(|_| died())
     }
 
-    /// Queues a result that needs no work behind those under way.
+    /// Queues a finished result behind the blocks under way, to keep the source's order.
     pub fn submit_result(&mut self, table: usize, result: Result<Shredded>) -> Result<()> {
         let (sender, receiver) = crossbeam_channel::bounded(1);
         self.results.push_back((receiver, table, 0));

@@ -19,15 +19,15 @@ pub struct JobContext<'a> {
     pub options: &'a RunOptions,
     pub source: &'a dyn Source,
     pub destination: &'a mut dyn Destination,
-    /// As they were at the round's start.
+    /// The table states as they were at the start of the round.
     pub states: &'a [TableState],
     pub table_names: TableNames,
-    /// When the reading of what is now being gathered began.
+    /// When reading began for the records that are now being gathered.
     pub extracted_at: Timestamp,
     pub progress: &'a mut OnProgress<'a>,
     pub results: &'a mut Results,
     pub rounds: &'a mut Rounds,
-    /// Set while other tables are loaded beside this one.
+    /// Set while other tables are loaded in parallel.
     pub turns: Option<&'a Turns>,
 }
 
@@ -62,7 +62,8 @@ pub fn save_job(job: &Job, destination: &mut dyn Destination, options: &RunOptio
         return Ok(());
     }
     let mut save = || destination.history().save_job(job);
-    // A stopped run waits for no retry, but its connection may have been lost long ago.
+    // A stopped job does not retry. Try once more anyway, since the failure may just be a connection that was lost long
+    // ago.
     options.retrying(&mut save).or_else(|error| if error.class == Class::Stopped { save() } else { Err(error) })
 }
 
@@ -73,7 +74,8 @@ pub struct TableNames {
 }
 
 impl TableNames {
-    /// See [`Namespace::share`]. It holds for the schemas of the round's tables.
+    /// See [`Namespace::share`]. Only schemas that are already known are shared, which includes those of the round's
+    /// tables.
     pub fn share(&self) -> Self {
         let by_schema = self.by_schema.iter().map(|(schema, names)| (schema.clone(), names.share())).collect();
         Self { by_schema, max_bytes: self.max_bytes }

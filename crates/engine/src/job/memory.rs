@@ -16,10 +16,10 @@ pub struct Budget {
 /// The program itself, its libraries, and the buffers of readers.
 const FIXED: ByteSize = ByteSize::mib(64);
 
-/// The threads and queues of a lane, and what it needs at least with its shares.
+/// The memory of a lane's threads and queues. `LEAST_OF_LANE` adds the smallest useful budget to that.
 const FIXED_OF_LANE: ByteSize = ByteSize::mib(36);
 const LEAST_OF_LANE: ByteSize = ByteSize::mib(56);
-/// A table with a larger record is not loaded beside others, since each lane holds many records at once.
+/// A table with a larger record is not loaded in parallel with others, since each lane holds many records at once.
 pub const LARGEST_SHARED_RECORD: usize = 2 << 20;
 
 pub fn most_lanes(memory: ByteSize) -> usize {
@@ -31,8 +31,8 @@ pub fn most_connections(memory: ByteSize) -> usize {
     (memory.as_usize() / ByteSize::mib(16).as_usize()).max(1)
 }
 
-/// The memory from which each of several lanes makes its [`Budget`]. Their destination is a server, so only a fifth of it
-/// is shared out. Three times a lane's part thus leaves it a margin of two fifths.
+/// The memory from which each of several lanes makes its [`Budget`]. Lanes write to a server, so they use only a fifth
+/// of a budget. A lane's part is therefore tripled, which still leaves a margin of two fifths.
 pub fn of_lane(memory: ByteSize, lanes: usize) -> ByteSize {
     let part = (memory.0.saturating_sub(FIXED.0) / lanes.max(1) as u64).saturating_sub(FIXED_OF_LANE.0);
     memory.min(ByteSize(FIXED.0.saturating_add(part.saturating_mul(3))))

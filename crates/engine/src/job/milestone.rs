@@ -9,18 +9,18 @@ use jiff::Timestamp;
 #[derive(Debug, Clone, Copy)]
 pub enum Milestone<'a> {
     Started(&'a JobStamp),
-    /// A load of one root table.
+    /// A load of one root table has committed.
     Committed {
-        /// Of the root and its child tables, for the whole job so far.
+        /// The outcomes of the root and its child tables, for the whole job so far.
         outcomes: &'a [TableOutcome],
         events: &'a [Event],
         state: &'a TableState,
-        /// Its changes of shape are no drift.
+        /// Schema changes in a first load do not count as drift.
         is_first_load: bool,
-        /// When the reading of its records began.
+        /// When reading began for the load's records.
         extracted_at: Timestamp,
     },
-    /// A table of a job that follows a log. The job continues without it.
+    /// A table has failed in a job that follows a log. The job continues without it.
     Failed(&'a TableName, &'a Error),
     /// A table that had failed has been loaded, or has left the sync.
     Recovered(&'a TableName),
@@ -28,7 +28,7 @@ pub enum Milestone<'a> {
     Streaming(&'a Position),
     /// The followed tables hold every change up to this time.
     UpToDate(Timestamp),
-    /// A followed log has met a fault that may pass, and will be tried again.
+    /// A followed log has had a transient error, and will be retried.
     Retrying(&'a Error),
 }
 

@@ -14,35 +14,36 @@ use crate::Watchers;
 
 #[derive(Debug, Clone)]
 pub struct SyncSpec {
-    /// Its name in its project; none for `alluvion sync`.
+    /// The sync's name in its project; none for `alluvion sync`.
     pub name: Option<String>,
     pub tables: Vec<Table>,
 }
 
 #[derive(Debug, Clone)]
 pub struct RunOptions {
-    /// It is recorded with the job.
+    /// What started the job, for its record.
     pub trigger: Trigger,
-    /// For a caller that has told others of the job. A job that continues an unfinished first load keeps that load's id.
+    /// Lets the caller choose the id in advance. A job that continues an unfinished first load keeps the earlier job's
+    /// id instead.
     pub job_id: Option<String>,
     /// See [`Attempt::awaits_hooks`].
     pub awaits_hooks: bool,
     pub dry_run: bool,
     pub full_refresh: bool,
-    /// The source tables to run, if not all. The other tables of their log keep their place in it.
+    /// The source tables to run; empty for all. Other tables of the same log keep their position in it.
     pub tables: Vec<String>,
     /// The source tables that get a full refresh, if not all do.
     pub refreshed: Vec<String>,
-    /// Only the rows of this range of their cursors are read and merged. Its `fields` are each table's own.
+    /// Only the rows in this range of the cursor are read and merged. `fields` is replaced by each table's cursor.
     pub backfill: Option<Range>,
-    /// For a run that makes up for another: a table that appends a full extract is left out if a job since this time has loaded it.
+    /// For a catch-up run. A table that appends a full extract is skipped if a job has loaded it since this time.
     pub appended_since: Option<Timestamp>,
     pub allow_mass_delete: bool,
-    /// A table may lose its earlier versions.
+    /// Allows a table to lose its earlier versions.
     pub drop_history: bool,
     /// Follow the change log until a stop is requested.
     pub follow: bool,
-    /// Only these of the tables are run. Their names are those that they get in a run of all.
+    /// Runs only this shard's tables. They get the same names as in a run of all tables.
     pub shard: Option<crate::Shard>,
     pub memory: ByteSize,
     /// The most tables that are loaded at once, and the most connections that read or write one. Default: up to 8 tables,
@@ -51,7 +52,7 @@ pub struct RunOptions {
     pub stop: Stop,
     /// A run that commits in steps does so at the first checkpoint after this much of the source.
     pub step_size: ByteSize,
-    /// The wait before a transient fault is first tried again.
+    /// The wait before the first retry of a transient error.
     pub first_wait: Duration,
     pub watchers: Watchers,
     /// See [`alluvion_core::OpenOptions::helper_program`]. Default: none, so that no helper is started.
@@ -98,7 +99,8 @@ impl RunOptions {
         self.retry().run(work)
     }
 
-    /// Whether the run is only for some `tables`, or for the `refreshed` ones. A refresh in a followed log needs all the others too.
+    /// Whether the job runs only some `tables`, or only the `refreshed` ones. A refresh in a followed log runs all
+    /// tables.
     pub fn is_partial(&self) -> bool {
         !self.tables.is_empty() || (!self.refreshed.is_empty() && !self.follow)
     }
@@ -108,7 +110,7 @@ impl RunOptions {
         JobStamp { id: self.job_id.clone().unwrap_or_else(|| crate::value::ids::new_job(started_at)), started_at }
     }
 
-    /// What a job with these options is recorded as.
+    /// The trigger and scope to record for a job with these options.
     pub fn attempt(&self) -> Attempt {
         let scope = match self.backfill {
             Some(_) => JobScope::Backfill,

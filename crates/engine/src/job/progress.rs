@@ -4,24 +4,24 @@ use alluvion_core::{Event, EventKind, TableName};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
-    /// For the reason in the events.
+    /// The progress report's `events` say what the job waits for.
     Waiting,
     Reading,
     Writing,
     Comparing,
     Committing,
     Committed,
-    /// A lane has done with its table, for good or ill.
+    /// A lane has finished its table, successfully or not.
     Ended,
 }
 
-/// The lanes call it from their own threads, one at a time.
+/// The progress callback. Lanes call it from their own threads, one at a time.
 pub type OnProgress<'a> = dyn FnMut(Progress<'_>) + Send + 'a;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Progress<'a> {
     pub table: &'a TableName,
-    /// Tables that are loaded side by side each have another.
+    /// Differs between tables that are loaded in parallel.
     pub lane: usize,
     pub phase: Phase,
     /// Records read, or rows written.
@@ -29,7 +29,7 @@ pub struct Progress<'a> {
     /// How far the phase is, in a unit of its own.
     pub done: u64,
     pub total: Option<u64>,
-    /// What has just happened, for a job that does not end soon.
+    /// New events, so that a long job can show them before it ends.
     pub events: &'a [Event],
 }
 
@@ -40,7 +40,7 @@ impl<'a> Progress<'a> {
     }
 }
 
-/// Shows a message at once. It is not kept.
+/// Shows a message at once, without recording it in the job.
 pub fn announce(progress: &mut dyn FnMut(Progress<'_>), table: &TableName, message: String) {
     let events = &[Event::new(EventKind::Warning, table.clone(), None, message)];
     progress(Progress { events, ..Progress::new(table, Phase::Waiting, 0) });

@@ -19,11 +19,11 @@ pub struct Report {
     pub errors: Vec<Error>,
     /// What [`crate::verify()`] has found, by root table.
     pub comparisons: Vec<(TableName, Comparison)>,
-    /// How long each root table took that was worked on by itself. Those of a stream have only the job's time.
+    /// How long each root table took. Tables that were read from a shared stream have only the job's time.
     pub times: Vec<(TableName, Duration)>,
 }
 
-/// An error, with the place of the table that alone has caused it.
+/// An error, with the index of the table that caused it, if a single table did.
 pub type Fault = (Option<usize>, Error);
 
 /// What is stored with a load, beside its rows and its state.
@@ -33,7 +33,7 @@ pub struct LoadReport {
     pub events: Vec<Event>,
     pub ddl: Vec<String>,
     pub comparison: Option<Comparison>,
-    /// It is not stored.
+    /// How long the load took. Unlike the other fields, this is not stored.
     pub time: Option<Duration>,
 }
 
@@ -55,10 +55,10 @@ pub struct TableReport {
 pub struct Results {
     pub attempt: Attempt,
     tables: IndexMap<TableName, TableResult>,
-    /// These two belong to no table's load.
+    /// Errors that belong to no table's load. The same holds for `events`.
     errors: Vec<Error>,
     pub events: Vec<Event>,
-    /// The tables that have become true to their sources, and are not yet marked so in the destination.
+    /// The tables that now match their sources, and whose freshness is not yet stored.
     pub synced: IndexSet<TableName>,
 }
 
@@ -66,7 +66,7 @@ pub struct Results {
 struct TableResult {
     record: LoadReport,
     error: Option<Error>,
-    /// False if it has only failed along with others.
+    /// False if the table failed only because it commits together with others.
     is_culprit: bool,
 }
 
@@ -75,7 +75,7 @@ impl Results {
     pub fn add(&mut self, tables: Vec<TableReport>, failure: Option<Fault>, options: &RunOptions) {
         let failure = failure.map(|(culprit, error)| {
             let culprit = culprit.or((tables.len() == 1).then_some(0)).map(|at| tables[at].tables[0].clone());
-            // A signal makes the destination fail in its own words.
+            // After a signal, report the stop instead of whatever error it caused in the destination.
             (culprit, options.stop.check().err().unwrap_or(error))
         });
         for TableReport { tables, record } in tables {
@@ -103,7 +103,7 @@ impl Results {
         self.errors.extend(failure.filter(|(culprit, _)| culprit.is_none()).map(|(_, error)| error));
     }
 
-    /// Sorts these tables among themselves.
+    /// Puts these tables in the given order, without moving any others.
     pub fn put_in_order(&mut self, tables: &[&TableName]) {
         let present: Vec<&TableName> = tables.iter().copied().filter(|name| self.tables.contains_key(*name)).collect();
         let mut places: Vec<usize> = present.iter().filter_map(|name| self.tables.get_index_of(*name)).collect();
@@ -118,7 +118,7 @@ impl Results {
         self.tables.get(table).map(|entry| entry.record.clone()).unwrap_or_default()
     }
 
-    /// Gives the tables that had failed, of those chosen.
+    /// Clears the errors of the chosen tables, and returns those that had one.
     pub fn forget_failures(&mut self, is_chosen: impl Fn(&TableName) -> bool) -> Vec<TableName> {
         let chosen = self.tables.iter_mut().filter(|(name, _)| is_chosen(name));
         chosen.filter_map(|(name, entry)| entry.error.take().map(|_| name.clone())).collect()

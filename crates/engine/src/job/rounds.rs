@@ -1,6 +1,6 @@
-//! A job with a log works in *rounds*. Each reopens the source, loads the tables that are due, and then streams. It ends
-//! when a table needs a new copy, and under `--follow` also when the source's tables have changed or one is due again.
-//! So every way back from a fault starts from what the source is like now.
+//! A job with a log works in *rounds*. Each round reopens the source, loads the tables that are due, and then streams.
+//! A round ends when a table needs a new copy. Under `--follow` it also ends when the source's tables have changed, or
+//! a table is due again. So every recovery from an error starts from the source's current state.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -17,7 +17,7 @@ const FIRST_RETRY: Duration = Duration::from_secs(15);
 /// A table whose changes fail more often than this within [`FAILURE_WINDOW`] is not copied again at once.
 const MOST_STREAM_FAILURES: usize = 3;
 const FAILURE_WINDOW: Duration = Duration::from_secs(600);
-/// For a job that does not follow.
+/// Limits the rounds of a job that does not follow its log.
 const MOST_ROUNDS: u32 = 100;
 
 #[derive(Clone, Default)]
@@ -26,25 +26,25 @@ pub struct Rounds {
     statuses: HashMap<TableName, TableStatus>,
     /// The source's tables as they were at the round's start.
     planned: Vec<SourceShape>,
-    /// None before the first round.
+    /// When the source's tables were last listed. None before the first round.
     listed_at: Option<Instant>,
     count: u32,
     tenants: HashMap<TableName, Tenant>,
-    /// The one that all planned tables have, if they have the same.
+    /// The tenant of all planned tables, if they have the same one.
     common_tenant: Tenant,
-    /// All tables that want the log, also those that are out of it.
+    /// All tables configured for CDC, including those that have failed or that the log cannot carry.
     pub log_tables: Vec<TableName>,
     /// The log's tables stay locked between rounds, which keeps a second run of the sync out.
     pub locked: Vec<TableName>,
-    /// The round is to end, and another is to come.
+    /// This round should end, and another should follow.
     pub wants_another: bool,
-    /// The table that has caused the fault which ended the round.
+    /// The table whose error ended the round.
     pub culprit: Option<TableName>,
     pub has_streamed: bool,
     pub has_committed: bool,
 }
 
-/// What of a table can change while its config does not.
+/// What can change about a table even though its config has not.
 #[derive(Clone, Default, PartialEq)]
 struct SourceShape {
     source: SourceTable,
@@ -54,10 +54,10 @@ struct SourceShape {
 #[derive(Clone, Default)]
 struct TableStatus {
     shape: SourceShape,
-    /// When it is next loaded, if it is not streamed.
+    /// When the table is next loaded, if it is not streamed.
     due: Option<Instant>,
     failures: u32,
-    /// Its last failure was that it stayed locked in the destination.
+    /// The last failure was because the table stayed locked in the destination.
     was_busy: bool,
     stream_failures: Vec<Instant>,
     needs_copy: bool,
@@ -75,7 +75,7 @@ impl Rounds {
         Self { follows: options.follow, ..Self::default() }
     }
 
-    /// Starts a round, and keeps the tables that have a part in it.
+    /// Starts a round, and reduces `tables` to those that take part in it.
     pub fn begin(&mut self, planned: &[Table], tables: &mut Vec<(&TableName, &Table)>, options: &RunOptions) {
         (self.planned, self.listed_at) = (planned.iter().map(SourceShape::of).collect(), Some(Instant::now()));
         (self.wants_another, self.count) = (false, self.count.saturating_add(1));
@@ -100,7 +100,7 @@ impl Rounds {
         });
     }
 
-    /// See [`Tenant::lock_name`]. The tables of a tap come later than the round's begin, and have the sync's tenant.
+    /// See [`Tenant::lock_name`]. A tap's tables are unknown when the round begins, so they get the sync's tenant.
     pub fn lock_name(&self, table: &TableName) -> TableName {
         self.tenants.get(table).unwrap_or(&self.common_tenant).lock_name(table)
     }
@@ -126,13 +126,13 @@ impl Rounds {
         self.is_following() && (error.class == Class::Transient || options.stop.is_requested())
     }
 
-    /// Whether a round that follows should end.
+    /// Whether the round of a followed log should end.
     pub fn is_over(&mut self, source: &dyn Source) -> bool {
         let is_due =
             |name| self.statuses.get(name).and_then(|status| status.due).is_some_and(|due| due <= Instant::now());
         self.wants_another |= self.log_tables.iter().any(is_due);
         if !self.wants_another && self.listed_at.is_some_and(|at| at.elapsed() >= LIST_EVERY) {
-            // A source that cannot be asked now is asked again later. The stream tells whether it is away.
+            // If the source is unreachable, ask again later. The stream itself reports a lost connection.
             if let Ok(Some(now)) = source.reopen() {
                 self.wants_another = now.tables.iter().map(SourceShape::of).collect::<Vec<_>>() != self.planned;
             }
@@ -165,7 +165,7 @@ impl Rounds {
         self.statuses.get_mut(name).into_iter().for_each(|status| status.needs_copy = true);
     }
 
-    /// Notes that a table's changes could not be applied, and says whether a new copy is worth a try.
+    /// Notes that a table's changes could not be applied. Returns whether a new copy is worth trying.
     pub fn note_stream_failure(&mut self, name: &TableName) -> bool {
         self.wants_another = true;
         self.statuses.get_mut(name).is_some_and(|status| {
@@ -175,7 +175,7 @@ impl Rounds {
         })
     }
 
-    /// A table that has failed for being locked gets only one try, since the rest of its log waits meanwhile.
+    /// A table that failed last time for being locked gets no retries, since the log's other tables wait meanwhile.
     pub fn limit_tries(&self, name: &TableName, error: Error) -> Error {
         let was_busy = self.statuses.get(name).is_some_and(|status| status.was_busy);
         if was_busy && error.is(Code::TableBusy) { error.into_final() } else { error }

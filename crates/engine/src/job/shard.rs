@@ -30,17 +30,18 @@ impl FromStr for Shard {
 }
 
 impl Shard {
-    /// A name for files.
+    /// The shard's name, for use in file names.
     pub fn tag(self) -> String {
         format!("{}-of-{}", self.index, self.count)
     }
 
-    /// What has one position for several tables, a log or a tap, goes by the name of its sync.
+    /// The tables of a log or a tap share a position, so they are assigned together, by the name of their sync.
     pub fn has_sync(self, sync: Option<&str>) -> bool {
         self.has(sync.unwrap_or_default())
     }
 
-    /// By its destination, so that syncs which share a table do not meet at its lock.
+    /// Assigns a table by its destination name, so that syncs which share a table do not compete for its lock across
+    /// shards.
     pub(crate) fn has_table(self, sync: Option<&str>, table: &Table, name: &TableName) -> bool {
         if table.wants_log() { self.has_sync(sync) } else { self.has(&name.to_string().to_lowercase()) }
     }

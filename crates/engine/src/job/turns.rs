@@ -1,5 +1,5 @@
-//! Keeps lanes from creating the same schema or type at once. A schema or a type that one commit is creating is not yet there for
-//! another, which would try too, and fail.
+//! Keeps lanes from creating the same schema or type at once. One transaction cannot see what another is still
+//! creating, so it would try to create that too, and fail.
 
 use std::collections::HashSet;
 use std::sync::atomic::AtomicUsize;
@@ -14,16 +14,16 @@ const TICK: Duration = Duration::from_millis(100);
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Resource {
     Schema(String),
-    /// Its schema, and its name with all that defines it.
+    /// A user-defined type: its schema, and its name with its definition.
     Type(String, String),
-    /// A change of type drops the views on its column and makes them again, and a view may be on several tables.
+    /// A change of type drops and recreates the views on its column, and a view may cover several tables.
     Views,
 }
 
 pub struct Turns {
     resources: Mutex<Resources>,
     has_changed: Condvar,
-    /// As the last tables end, the others may take their connections.
+    /// How many connections each table may use. It rises as other tables finish.
     pub connections_each: AtomicUsize,
     /// Held by the lane that reads the source's log, which may allow only one reader.
     pub log: Mutex<()>,
@@ -35,14 +35,15 @@ struct Resources {
     in_use: HashSet<Resource>,
 }
 
-/// While it lasts, no other lane commits a load that needs the same resources.
+/// While this is held, no other lane commits a load that needs the same resources.
 pub struct Turn<'t> {
     turns: &'t Turns,
     resources: Vec<Resource>,
 }
 
 impl Turns {
-    /// Should something that counts as made be missing, the commits that lose the race are tried again.
+    /// Assumes that the schemas and types in `states` exist. If one does not, the commits that lose the race for it are
+    /// retried.
     pub fn new(states: &[TableState], default_schema: String) -> Self {
         let made =
             states.iter().flat_map(|state| needs(&state.catalog)).chain([Resource::Schema(default_schema)]).collect();
@@ -50,7 +51,7 @@ impl Turns {
         Self { resources, has_changed: Condvar::new(), connections_each: AtomicUsize::new(1), log: Mutex::new(()) }
     }
 
-    /// For loads that each take a table from one catalog to the next.
+    /// Waits for the resources that these loads need. Each load is given as its stored and its new catalog.
     pub fn take<'c>(&self, loads: impl Iterator<Item = (&'c Catalog, &'c Catalog)>, stop: &Stop) -> Result<Turn<'_>> {
         let of_load = |(stored, next)| needs(next).chain(retypes(stored, next).then_some(Resource::Views));
         let mut wanted: Vec<Resource> = loads.flat_map(of_load).collect();

@@ -13,17 +13,17 @@ use crate::buffer::row_set::RowSet;
 use crate::buffer::segment::Segment;
 use crate::shred::Op;
 
-/// What is added to a number within the load, for [`Role::Sequence`].
+/// The offsets that turn a number within the load into a [`Role::Sequence`].
 #[derive(Clone, Copy, Default)]
 pub struct Numbering {
-    /// To the number of a log's change. All tables of the log have the same.
+    /// Added to the number of a log's change. It is the same for all tables of the log.
     of_changes: i64,
-    /// To the number of a row of a copy.
+    /// Added to the number of a row of a copy.
     of_copy: i64,
 }
 
 impl Numbering {
-    /// Also notes in the catalog how far the load's numbers go.
+    /// Computes the offsets, and raises the catalog's `last_sequence` to cover this load.
     pub fn advance(catalog: &mut Catalog, pending: &Pending, of_changes: i64, appends_deletes: bool) -> Self {
         let numbering = Self { of_changes, of_copy: catalog.last_sequence + 1 };
         if catalog.root().column(&Role::Sequence).is_some() {

@@ -1,4 +1,4 @@
-//! What a load of files may delete, and how it takes back the rows of a file that has been corrected.
+//! What a load of files may delete, and how it removes the earlier rows of a corrected file.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::buffer::pending::Pending;
 use crate::schema::owner;
 
 impl Loader<'_> {
-    /// Refuses a correction that is not safe. True if the read has given every row in its place, so that all others are to go.
+    /// Refuses an unsafe correction. Returns true if all files were read again, so that any other rows must be deleted.
     pub fn check_correction(&mut self, pending: &Pending) -> Result<bool> {
         match &pending.files.correction {
             Some(Correction::Reload { refusal, .. }) if self.syncs_of_share() > 1 => Err(refusal.clone()),
@@ -36,14 +36,14 @@ impl Loader<'_> {
         let cursor = table.cursor.first().filter(|_| adds_files && table.merges_by_key())?;
         let field = pending.shape.tables[0].fields.iter().find(|field| field.config_path == *cursor)?;
         let column = catalog.root().columns.iter().find(|column| column.field() == Some(&field.path[..]))?;
-        // Text may not sort as its writer means it.
+        // A text cursor may not sort in the order of time.
         (column.ty().is_number() || column.ty().is_temporal()).then(|| NewestWins {
             column: column.name.clone(),
             counts_deleted: table.deleted_field.is_some() && !table.mode.keeps_history(),
         })
     }
 
-    /// Refuses a load that has deleted or overwritten rows without good ground.
+    /// Refuses a load of files that would delete or overwrite rows unsafely.
     pub fn check_files(&self, load: &Prepared, applied: &Applied) -> Result<()> {
         let (files, deleted) = (&load.pending.files, load.deleted(applied));
         let overwritten = applied.counts.first().map_or(0, |root| root.updated);

@@ -28,7 +28,7 @@ use crate::shred::texts::Texts;
 use crate::value;
 use crate::value::ids::{self, FreshIds, RootId};
 
-/// The clock is read once for each batch.
+/// Limits a batch, since all its rows get the same load time.
 const MOST_ROWS: usize = 8192;
 /// Sparse rows become dense here, so a wide table gets shorter batches.
 const MOST_CELLS: usize = 1 << 19;
@@ -45,7 +45,7 @@ pub struct Finisher<'a> {
     pub kept: &'a RowSet,
     pub truncated_at: Option<u64>,
     pub mode: Mode,
-    /// The rows are a log's changes that are appended, whose order only their times can tell.
+    /// The rows are an appended change log. Each gets a later load time than the last, to show their order.
     pub lists_changes: bool,
     pub numbering: Numbering,
     pub versioning: &'a Versioning,
@@ -58,7 +58,7 @@ pub struct Finisher<'a> {
 
 /// One table's rows in a segment, with what they inherit from their ancestors.
 struct Rows<'s> {
-    /// Its place in the catalog.
+    /// The table's index in the catalog.
     table: usize,
     parent_rows: &'s [u32],
     indexes: &'s [u32],
@@ -70,7 +70,8 @@ struct Rows<'s> {
 }
 
 impl<'a> Finisher<'a> {
-    /// Flagged rows for keys that the source no longer has, which `stored` holds. They are numbered after `last_sequence`.
+    /// Makes flagged rows for the keys in `stored`, which the source no longer has. They are numbered after
+    /// `last_sequence`.
     pub fn tombstones(&self, stored: &RecordBatch, last_sequence: i64) -> Result<RecordBatch> {
         let (count, now, job) = (stored.num_rows(), Timestamp::now().as_microsecond(), self.job);
         let column = |column: &'a Column| {
@@ -170,7 +171,8 @@ impl<'a> Finisher<'a> {
         Ok((&column.name, if self.capabilities.takes_only_text { value::spell(&values, column.ty())? } else { values }))
     }
 
-    /// Whether a root row is left out, since a later record of its key takes its place, or a truncate in its own transaction.
+    /// Whether a root row is left out, because a later record with its key, or a truncate in the same transaction,
+    /// supersedes it.
     pub fn is_outdated(&self, segment: &Segment, number: u64) -> bool {
         let layout = &segment.layout;
         let is_undone = |(truncate, logged): (Logged, LoggedSlots)| {
@@ -202,7 +204,7 @@ impl<'a> Finisher<'a> {
         if converted.null_count() == values.null_count() {
             return Ok(converted);
         }
-        // A destination with types of its own takes as text what does not fit the Arrow form.
+        // A destination with native types accepts text for values that do not fit the Arrow type.
         if self.capabilities.native_types.is_some() {
             return value::convert(values, Type::Text);
         }
@@ -281,7 +283,7 @@ impl<'a> Finisher<'a> {
     }
 }
 
-/// The columns of a table's key with their places, in the key's order.
+/// The columns of a table's key with their indexes, in the key's order.
 fn key_of(table: &CatalogTable) -> Vec<(usize, &Column)> {
     let named = |name: &String| table.columns.iter().enumerate().find(|(_, column)| column.name == *name);
     table.key_names.iter().filter_map(named).collect()
@@ -298,7 +300,8 @@ pub fn job_ids(job: &JobStamp) -> StringArray {
     StringArray::from_iter_values(std::iter::repeat_n(&job.id, MOST_ROWS))
 }
 
-/// Whether a record can be a version of another row. If not, a soft delete is just one more row, with its flag set.
+/// Whether a record can replace another row with its key. If not, a soft delete is just one more row, with its flag
+/// set.
 pub fn has_versions(mode: Mode, catalog: &Catalog) -> bool {
     !mode.appends() && !catalog.root().key.is_empty()
 }
@@ -397,7 +400,7 @@ impl Batch<'_> {
     }
 }
 
-/// Microseconds from now on, each later than any that has been given before.
+/// Consecutive times in microseconds, from `now` on. Each is later than any that this process has returned before.
 fn rising(now: Timestamp, count: usize) -> Range<i64> {
     static NEXT: AtomicI64 = AtomicI64::new(0);
     NEXT.fetch_max(now.as_microsecond(), Ordering::SeqCst);

@@ -6,7 +6,7 @@ use super::loader::Loader;
 use super::prepare::Prepared;
 use crate::schema::owner;
 
-/// A smaller table may lose any share of its rows, short of all.
+/// A smaller table may lose most of its rows. The guard refuses only the loss of all.
 const LARGE_TABLE: u64 = 1000;
 
 pub const OTHER_SOURCE_HINT: &str = "to add to the table instead, use --extract incremental";

@@ -1,5 +1,5 @@
-//! Keeps the values of an excluded or masked column from coming in under another name. A source cannot always tell of a rename,
-//! so its columns are also compared with those of the last load.
+//! Keeps the values of an excluded or masked column from being loaded under another name. A source cannot always report
+//! a rename, so its columns are also compared with those of the last load.
 
 use alluvion_core::{Error, Extract, Result, Table, is_within};
 use indexmap::IndexSet;
@@ -11,7 +11,7 @@ use crate::buffer::pending::Pending;
 use crate::schema::preflight::REFRESH;
 use crate::shred::{Rules, config_names};
 
-/// For a rename that the source has told of.
+/// Refuses a rename reported by the source, if the config hides the old name but not the new one.
 pub fn check_rename(rules: &Rules<'_>, old: &str, new: &str) -> Result<()> {
     let [old, new] = [old, new].map(|name| config_names(rules, &[name]).concat());
     if !rules.table.hides(&old) || !is_unguarded(rules.table, &new) {
@@ -42,8 +42,8 @@ impl Loader<'_> {
         }
     }
 
-    /// Refuses a field that an exclusion or a mask was probably meant for: its name in another spelling, or, at the first load
-    /// and if no record has the name itself, that name inside an object.
+    /// Refuses a field that an exclusion or a mask was probably meant for. That is the configured name in another
+    /// spelling, or the same name inside an object (only at the first load, and if no record has the name itself).
     pub fn refuse_look_alikes(&self, pending: &Pending) -> Result<()> {
         let table = self.table;
         let is_separator = |letter: char| "_- .".contains(letter);
@@ -56,7 +56,7 @@ impl Loader<'_> {
             let is_unmet = self.unmet_fields.contains(&name) && !pending.tally.fields_met.contains(name);
             let parts = spelled(name);
             let is_alike = |path: &&str| match spelled(path) {
-                // A database's owner can see both columns.
+                // In a database, two similar names are distinct columns that its owner knows about.
                 own if own == parts => !table.source.takes_queries(),
                 own => is_unmet && !self.has_had_first_load && own.ends_with(&parts),
             };
@@ -73,8 +73,8 @@ impl Loader<'_> {
         config_names(self.rules, &Vec::from_iter(header.iter().map(String::as_str)))
     }
 
-    /// The columns of files come and go in any order. So a rename is feared only where a header lacks a hidden column, and has
-    /// a new one that has never stood beside it.
+    /// Columns of files come and go in any order. So a rename is suspected only if a header lacks a hidden column, and
+    /// has a new column that has never appeared together with it.
     fn guard_headers(&self, pending: &Pending) -> Result<()> {
         let table = self.table;
         let headers = Vec::from_iter(pending.tally.headers.iter().map(|header| self.as_in_config(header)));
@@ -123,7 +123,8 @@ impl Loader<'_> {
                 }
                 (true, None) => ("has moved among the source's columns", REFRESH.to_owned()),
             };
-            // That is how a plain rename looks, and a refresh may have been asked for by someone who has not heard of it.
+            // This looks like a plain rename. It is refused even in a refresh, whose user may not know about the
+            // rename.
             let looks_renamed = !now.contains(name) && !suspects.is_empty();
             let suspects = if suspects.is_empty() {
                 "another column".to_owned()
@@ -142,8 +143,8 @@ impl Loader<'_> {
     }
 }
 
-/// The new columns that may be the one which had this name. The list is empty if that could only be an old one, and there is
-/// none if no rename is to be feared. A rename leaves a column in its place among the others.
+/// The new columns that could be `name` after a rename, judged by position, since a rename does not move a column.
+/// Returns an empty list if only an existing column could be, and none if no rename is suspected.
 fn suspects<'n>(table: &Table, then: &[String], now: &'n [String], name: &String) -> Option<Vec<&'n str>> {
     let is_new = |column: &&String| !then.contains(column);
     let unguarded = |columns: &mut dyn Iterator<Item = &'n String>| -> Vec<&'n str> {
@@ -155,30 +156,30 @@ fn suspects<'n>(table: &Table, then: &[String], now: &'n [String], name: &String
         return None;
     }
     let Some(place) = now.iter().position(|column| column == name) else {
-        // It may also have taken the name of a column that was dropped.
+        // The column may also have taken the name of a dropped one.
         let suspects = unguarded(&mut now.iter());
         return (!suspects.is_empty() || !table.source.has_column_ids).then_some(suspects);
     };
-    // A log tells of each move, and a query's order is its writer's.
+    // Column ids and logs reveal renames themselves, and the order of a query's columns is arbitrary.
     if table.source.has_column_ids || table.extract == Extract::Log || table.source.query.is_some() {
         return None;
     }
     let (before_now, after_now) = neighbours(now, then, name);
     let has_moved = before_now != before && after_now != after;
     let ahead = if has_moved || before_now == before { in_its_place } else { now[..place].last() };
-    // A column that is added goes to the end unasked, so after the last one it says nothing.
+    // Added columns always go to the end, so a new column after the last one is not suspicious.
     let suspects = unguarded(&mut ahead.into_iter().chain(now.get(place + 1).filter(|_| after.is_some())));
     (has_moved || !suspects.is_empty()).then_some(suspects)
 }
 
-/// The columns before and after this one, of those that the other list has too.
+/// The nearest columns before and after `name` that `others` has too.
 fn neighbours<'c>(columns: &'c [String], others: &[String], name: &String) -> (Option<&'c String>, Option<&'c String>) {
     let mut sides =
         columns.split(|column| column == name).map(|side| side.iter().filter(|column| others.contains(column)));
     (sides.next().and_then(Iterator::last), sides.next().and_then(|mut after| after.next()))
 }
 
-/// Whether its values would be loaded as they are, although the config has not said so in as many words.
+/// Whether the field would be loaded unmasked, without the config allowing that by `mask: none`.
 fn is_unguarded(table: &Table, name: &str) -> bool {
     !table.hides(name) && table.columns.get(name).is_none_or(|column| column.mask.is_none())
 }

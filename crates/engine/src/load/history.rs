@@ -1,4 +1,4 @@
-//! What the destination of a history is told beside the records.
+//! Builds the `Versioning` that tells the destination how to turn a history's records into versions.
 
 use alluvion_core::{Catalog, Column, Extract, RecordsPerKey, Role, Type, Unchanged, Versioning, is_within};
 
@@ -38,7 +38,8 @@ impl Loader<'_> {
         };
         let ignored_tables: Vec<usize> =
             (1..catalog.tables.len()).filter(|&at| is_ignored(&catalog.dotted_path(at, &[]))).collect();
-        // A text that was a number counts as equal in any spelling. A shared row belongs to the sync that has written it last.
+        // These cases overwrite a version that counts as unchanged. A column widened to text compares equal in any
+        // spelling, and a shared row belongs to the sync that wrote it last.
         let has_spellings =
             catalog.tables.iter().flat_map(|own| &own.columns).any(|column| column.widened_from.is_some());
         let ignores = !ignored_columns.is_empty() || !ignored_tables.is_empty();

@@ -17,24 +17,24 @@ use crate::buffer::segment::{Segment, SegmentColumn};
 use crate::buffer::spill::{Span, SpillFile, damaged};
 use crate::shred::Op;
 
-/// Fields are named by their places in the root of the load's shape.
+/// Carries unsent values from one version of a row to the next. Fields are given by their index in the root's shape.
 pub struct Inheritance<'a> {
     reduced: &'a Reduced,
     key: Vec<(usize, &'a Column)>,
     /// The fields that lack a value somewhere in the load.
     fields: &'a [usize],
     predecessors: HashSet<u64>,
-    /// Where each predecessor's values lie in the file, until the next version of its row has come.
+    /// Where each predecessor's values are in `file`, until the next version of its row arrives.
     places: HashMap<u64, Span>,
     file: SpillFile,
 }
 
-/// What a version of a row leaves to the next.
+/// What one version of a row passes on to the next.
 #[derive(Clone, Serialize, Deserialize)]
 struct Carried {
     /// The key that the row had before the load.
     origin: Vec<Option<String>>,
-    /// One for each of the fields.
+    /// One value for each of the inheritance's `fields`.
     values: Vec<Value>,
 }
 
@@ -44,12 +44,12 @@ enum Value {
     InTable,
 }
 
-/// A value to take from the table.
+/// A value that the destination must copy from the stored row.
 struct Lookup {
     row: u32,
     key: Vec<Option<String>>,
     origin: Vec<Option<String>>,
-    /// Its place among the fields.
+    /// An index into the inheritance's `fields`.
     field: i32,
 }
 
@@ -59,7 +59,7 @@ impl<'a> Inheritance<'a> {
         Self { reduced, key, fields, predecessors, places: HashMap::new(), file: SpillFile::default() }
     }
 
-    /// Must see every segment of the load, in order.
+    /// Fills in a segment's unsent values. It must be called for every segment of the load, in order.
     pub fn fill_unchanged<'s>(
         &mut self,
         segment: &'s Segment,
@@ -148,14 +148,15 @@ impl<'a> Inheritance<'a> {
         emit(Part::UnchangedValues, 0, record_batch(named)?)
     }
 
-    /// The values wait in a file, since one transaction can insert more large values than fit in memory, and then update.
+    /// Saves a row's values for its next version. They go to a file, since one transaction can insert and then update
+    /// more large values than fit in memory.
     fn keep(&mut self, row: u64, carried: &Carried) -> Result<()> {
         let bytes = serde_json::to_vec(carried).map_err(|error| Error::bug(error.to_string()))?;
         self.places.insert(row, self.file.append(&bytes)?);
         Ok(())
     }
 
-    /// What the previous version of this row has left, if that is in the load.
+    /// The values saved by the previous version of this row, if that is in the load.
     fn take(&mut self, row: u64) -> Result<Option<Carried>> {
         let place = self.reduced.predecessors.get(&row).and_then(|previous| self.places.remove(previous));
         let Some(span) = place else { return Ok(None) };

@@ -16,11 +16,11 @@ pub struct Loader<'a> {
     pub table: &'a Table,
     pub(super) sync: Option<&'a str>,
     pub preconditions: Preconditions,
-    /// The first load is over, so that changes of shape are drift.
+    /// The first load is over, so schema changes count as drift.
     pub has_had_first_load: bool,
     /// The fields of the config that no record has had so far.
     pub unmet_fields: Vec<&'a String>,
-    /// What is added to the number of a log's change, for its place among those of earlier runs.
+    /// Added to the number of a log's change, so that it sorts after those of earlier jobs.
     pub sequence_base: i64,
     /// All that has been committed so far.
     pub done: LoadReport,
@@ -64,7 +64,7 @@ impl<'a> Loader<'a> {
         Ok(())
     }
 
-    /// For a table of a log, which gets no load while its source has no change.
+    /// Checks for a rolled-back table at the start, since a CDC table gets no load while its source has no changes.
     pub fn check_rollback(&self, context: &mut JobContext<'_>) -> Result<()> {
         let Preconditions { state, is_refresh, cleanup, .. } = &self.preconditions;
         if *is_refresh || cleanup.starts_over || self.position().is_none() {
@@ -94,7 +94,7 @@ impl<'a> Loader<'a> {
         self.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_none())
     }
 
-    /// How many syncs have loaded the rows that this one can meet.
+    /// How many syncs have loaded the table, not counting other tenants.
     pub fn syncs_of_share(&self) -> usize {
         let syncs = self.preconditions.state.syncs.iter();
         syncs.filter(|other| !owner::is_other_tenant(other, self.sync, self.table)).count()
@@ -104,7 +104,7 @@ impl<'a> Loader<'a> {
         self.syncs_of_share() > usize::from(self.sync_state().is_some())
     }
 
-    /// Lets other syncs in as soon as the config does, although an idle log may bring no load for a long time.
+    /// Stores `shared` at once, so that other syncs can load the table. An idle log may bring no load for a long time.
     pub fn announce_sharing(&mut self, context: &mut JobContext<'_>) -> Result<()> {
         if !self.table.is_shared || self.sync_state().is_none_or(|sync_state| sync_state.is_shared) {
             return Ok(());
@@ -118,7 +118,7 @@ impl<'a> Loader<'a> {
         self.preflight(context, context.options.refreshes(self.table))
     }
 
-    /// Whether the table has rows from somebody else, up to a known position, and none from this sync yet.
+    /// Whether this sync continues another tool's table from `resume_from`, and has not loaded it yet.
     pub fn takes_over(&self) -> bool {
         let columns = &self.preconditions.state.catalog.root().columns;
         self.table.resume_from.is_some()
@@ -189,7 +189,7 @@ impl<'a> Loader<'a> {
         self.preconditions = Preconditions::new(state);
     }
 
-    /// For a job that continues after its first load, perhaps for months. From then on, changes of shape are drift.
+    /// Ends the first load in a job that keeps running afterwards. From then on, schema changes count as drift.
     pub fn note_first_load(&mut self) {
         self.has_had_first_load |= self.first_load_is_over();
     }

@@ -5,7 +5,8 @@ use alluvion_core::{Lookup, Result, Table, TableState, TextRows};
 use crate::job::context::JobContext;
 use crate::schema::owner;
 
-/// None unless the table holds all these fields just as the source has given them, and it is known whose the rows are.
+/// Returns none if a field is not stored as the source sent it, or if this sync's rows cannot be told from those of
+/// others.
 pub fn stored_rows(
     context: &mut JobContext<'_>,
     table: &Table,

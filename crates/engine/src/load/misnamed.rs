@@ -10,7 +10,7 @@ impl Loader<'_> {
     /// The fields of the config that no record has had.
     fn unmet_fields(&mut self, pending: &Pending) -> Vec<&str> {
         self.unmet_fields.retain(|field| !pending.tally.fields_met.contains(*field));
-        // Nothing inside a skipped field is met.
+        // Fields inside an excluded field are never seen, so they do not count as missing.
         let selection = &self.table.selection;
         let is_sought = |field: &&str| field.rsplit_once('.').is_none_or(|(outer, _)| selection.keeps(outer));
         let mut unmet: Vec<&str> = self.unmet_fields.iter().map(|field| field.as_str()).filter(is_sought).collect();
@@ -18,7 +18,7 @@ impl Loader<'_> {
         unmet
     }
 
-    /// A misspelt field in the config would otherwise do nothing, unseen.
+    /// Warns of configured fields that no record has. A misspelt field would otherwise be silently ignored.
     pub fn warn_of_unmet_fields(&mut self, pending: &Pending) {
         let unmet = self.unmet_fields(pending).join("`, `");
         if pending.tally.read > pending.tally.unidentified && !unmet.is_empty() {
@@ -26,8 +26,8 @@ impl Loader<'_> {
         }
     }
 
-    /// A near miss in `exclude` or a mask would load a secret, and one in `where` would delete rows, so a warning is too
-    /// late.
+    /// Refuses a configured field that looks like a misspelling of a real one. A warning would come too late: a typo in
+    /// `exclude` or a mask would load a secret, and one in `where` would delete rows.
     pub fn refuse_near_misses(&mut self, pending: &Pending) -> Result<()> {
         let (rules, table) = (self.rules, self.table);
         let masked: Vec<String> =
@@ -59,7 +59,7 @@ impl Loader<'_> {
         self.refuse_look_alikes(pending)
     }
 
-    /// Where the source lists its fields, a masked one that is not among them may have been renamed.
+    /// Refuses a mask on a field that the source's header or schema lacks, since the field may have been renamed.
     pub fn refuse_unlisted_masks(&self, pending: &Pending) -> Result<()> {
         let header = &pending.tally.header;
         for rule in self.table.masks.iter().filter(|rule| !rule.is_optional && !header.is_empty()) {
@@ -70,7 +70,7 @@ impl Loader<'_> {
                     .at_key(self.table.key_of_mask(&rule.field)));
             }
         }
-        // A file's header may have a name twice, and the second then has a number after it.
+        // If a header repeats a name, the second column gets a numeric suffix, and so would escape the mask.
         let table = self.table;
         let is_twin = |field: &&String| {
             let is_open =

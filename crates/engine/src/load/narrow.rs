@@ -1,7 +1,7 @@
 //! After the full refresh of a merged table, gives each column the narrowest type that holds its rows.
 //!
-//! Only once the load has committed is it plain which earlier values have stayed. If they allow a narrower type, the same load is
-//! written again with that.
+//! Which earlier values remain is known only once the load has committed. If they allow a narrower type, the same load
+//! is written again with that type.
 
 use alluvion_core::numeral::{self, DecimalMark};
 use alluvion_core::{
@@ -55,11 +55,11 @@ pub fn narrow(context: &mut JobContext<'_>, loader: &mut Loader<'_>, mut load: P
     plan.versioning.ended = None;
     plan.state.syncs.iter_mut().for_each(|sync_state| sync_state.loaded_at = Timestamp::now());
     plan.parts.retain(|part| !matches!(part, Part::Rejected | Part::Digests));
-    // The digests are those of the values in their wider types.
+    // The digests were computed for the wider types, so they are dropped.
     (plan.state.digests, plan.drops_digests_from, plan.expected_live) = (Digests::default(), Some(0), None);
     (plan.cleared_columns, plan.cleared_tables, plan.clear_rejected) = Default::default();
     match commit(context, loader, load) {
-        // The rows are right by now, in the wider types.
+        // The rows are already committed in the wider types, so this failure is only a warning.
         Err(error) if error.class != Class::Stopped => {
             loader.warn(format!("the columns keep their wider types: {error}"));
             Ok(())
@@ -68,7 +68,7 @@ pub fn narrow(context: &mut JobContext<'_>, loader: &mut Loader<'_>, mut load: P
     }
 }
 
-/// The profile of the field's new values and of the stored ones, if its type is not the column's.
+/// The joint profile of the field's new and stored values, if it allows a narrower type than the column has.
 fn narrowest(context: &mut JobContext<'_>, values: StoredValues<'_>, field: &Field) -> Result<Option<Profile>> {
     let column = values.column;
     let is_narrower = |profile: &Profile| profile.ty != column.ty() && profile.ty != Type::Text;
@@ -91,7 +91,7 @@ fn narrowest(context: &mut JobContext<'_>, values: StoredValues<'_>, field: &Fie
 
 fn profile_of(text: &str, stored: Type, wanted: Type, field: &Field) -> Profile {
     let reading = value::read(Form::Bare, text);
-    // Text is stored as it was written, and among `1.234,50` a stored `1.234` is no fraction.
+    // Text is stored as it was written. If the field has numbers like `1.234,50`, a stored `1.234` may mean 1234.
     let is_ambiguous = stored == Type::Text
         && field.is_respelled
         && numeral::parse(text)

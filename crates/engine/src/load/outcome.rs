@@ -1,4 +1,4 @@
-//! Takes the outcome of each table to its job's report.
+//! Adds the outcome of each table to its job's report.
 
 use alluvion_core::{Error, Event, EventKind, Job, Result, TableName};
 use jiff::Timestamp;
@@ -19,7 +19,8 @@ impl JobContext<'_> {
         self.results.add(loaders.into_iter().map(record_of).collect(), failure, self.options);
     }
 
-    /// Reports a table that has failed by itself. A job that follows tells of it at once, and tries it again later.
+    /// Reports the failure of a single table. A job that follows a log announces it at once, and retries the table
+    /// later.
     pub fn fail(&mut self, loader: Loader<'_>, error: Error) {
         let (name, is_told) = (loader.name, self.options.follow && !self.options.stop.is_requested());
         let error = loader.table.with_refresh_hint(error);
@@ -30,7 +31,7 @@ impl JobContext<'_> {
         self.report(vec![loader], Some((Some(0), error)));
     }
 
-    /// For what is about no one table. A job that follows tells of it at once.
+    /// Adds a warning about no particular table. A job that follows a log shows it at once.
     pub fn warn_of_sync(&mut self, message: String) {
         if self.results.events.iter().any(|event| event.message == message) {
             return;
@@ -41,7 +42,7 @@ impl JobContext<'_> {
         self.results.events.push(Event::new(EventKind::Warning, TableName::default(), None, message));
     }
 
-    /// The table has been read whole, so a failure of an earlier round is over.
+    /// Notes that the table has been loaded, which clears any failure from an earlier round.
     pub fn note_loaded(&mut self, loader: &Loader<'_>) {
         self.rounds.note_loaded(loader.name, loader.table);
         if !self.results.forget_failures(|table| table == loader.name).is_empty() {
@@ -49,13 +50,13 @@ impl JobContext<'_> {
         }
     }
 
-    /// The table and its child tables have all that the source had.
+    /// Notes that the table and its child tables now match their source, for their freshness.
     pub fn note_synced(&mut self, loader: &Loader<'_>) {
         let state = &loader.preconditions.state;
         self.results.synced.extend(state.catalog.names().filter(|_| state.version > 0));
     }
 
-    /// For a job that follows. Any other does this at its end.
+    /// Stores the tables' freshness now, for a job that follows a log. Other jobs do this when they end.
     pub fn mark_synced(&mut self, at: Timestamp) -> Result<()> {
         self.results.mark_synced(at, self.destination, self.options)
     }
@@ -68,7 +69,7 @@ impl JobContext<'_> {
     }
 }
 
-/// Warnings that no load has stored may explain a failure, so they are reported too.
+/// The table's report. It includes the warnings that no load has stored, since they may explain a failure.
 fn record_of(loader: Loader<'_>) -> TableReport {
     let (mut record, catalog) = (loader.done, loader.preconditions.state.catalog);
     record.events.extend(loader.preconditions.events.into_iter().filter(|event| event.kind == EventKind::Warning));

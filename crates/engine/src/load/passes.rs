@@ -8,9 +8,9 @@ const LEAST_ROWS: u64 = 10_000;
 const MOST_OWN_PASSES: usize = 8;
 
 pub enum Pass {
-    /// A part of the last table; the others are its ancestors.
+    /// One part of one large table. The list is that table's lineage, from the root down to it.
     Own(Part, Vec<usize>),
-    /// These parts, but the rows and keys only of the tables that are not listed.
+    /// These parts of all tables, except for the rows and keys of the listed tables, which have their own passes.
     Rest(Vec<Part>, Vec<usize>),
 }
 

@@ -23,7 +23,7 @@ struct CommitAttempt<'a, 'l, 'p> {
     is_confirmed: bool,
 }
 
-/// Publishes one table's load, and gives it back.
+/// Commits one table's load, and returns it.
 pub fn commit(context: &mut JobContext<'_>, loader: &mut Loader<'_>, load: Prepared) -> Result<Prepared> {
     let mut loads = [(0, load)];
     publish(context, std::slice::from_mut(loader), &mut loads, None).map_err(|(_, error)| error)?;
@@ -31,14 +31,14 @@ pub fn commit(context: &mut JobContext<'_>, loader: &mut Loader<'_>, load: Prepa
     Ok(load)
 }
 
-/// Takes a dry run's load through the destination, and leaves the loader as it is.
+/// Runs a load in the destination without committing it. The loader is not changed.
 pub fn dry_run(context: &mut JobContext<'_>, loader: &Loader<'_>, load: &mut Prepared) -> Result<LoadReport> {
     let reports = send(context, vec![(loader, load)], None, None);
     only_one(reports)
 }
 
-/// Commits a load that has failed on another connection. With `unconfirmed`, it had passed its review there, so it may
-/// have committed, with only the reply lost.
+/// Retries a load that failed on another connection. If `unconfirmed` is set, the load passed its review there, so it
+/// may have committed with only the reply lost.
 pub fn commit_again(
     context: &mut JobContext<'_>,
     loader: &mut Loader<'_>,
@@ -53,7 +53,7 @@ fn only_one(reports: Result<Vec<LoadReport>, Fault>) -> Result<LoadReport> {
     reports.map_err(|(_, error)| error)?.pop().ok_or_else(|| Error::bug("the destination has reviewed no load"))
 }
 
-/// Commits the loads and the checkpoint together. Each load names its loader by its place.
+/// Commits the loads and the checkpoint together. Each load comes with the index of its loader.
 pub fn publish(
     context: &mut JobContext<'_>,
     loaders: &mut [Loader<'_>],

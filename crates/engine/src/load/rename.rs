@@ -1,4 +1,5 @@
-//! Renames a table's columns after its source has. That commits by itself, with the position that knows the new names.
+//! Renames a table's columns when the source has renamed them. The rename is a separate commit, together with a
+//! position that has the new names.
 
 use alluvion_core::names::{Namespace, rename_all};
 use alluvion_core::{
@@ -16,7 +17,8 @@ use crate::{Milestone, Phase, Progress};
 /// Old and new names.
 type Pairs = [(String, String)];
 
-/// `states` are from before the table was locked; their versions fence this off if they are stale.
+/// Applies the source's renames. `states` were read before the table was locked; if they are stale, the fence refuses
+/// the commit.
 pub fn follow(context: &mut JobContext<'_>, loader: &mut Loader<'_>, states: &[TableState]) -> Result<()> {
     let Some(state) = roots::state_of(states, loader.name) else { return Ok(()) };
     if loader.table.tenant.is_empty() {
@@ -59,7 +61,7 @@ fn follow_in(context: &mut JobContext<'_>, loader: &mut Loader<'_>, state: &Tabl
         Some(position);
     rename_all(&mut sync_state.column_order, &fields);
     let mut renamed = next.clone();
-    // Digests go by the names of columns, which may even have been swapped.
+    // Digests depend on column names, which may even have been swapped.
     renamed.digests.are_outdated = true;
     // A column that other syncs load too keeps its name.
     let columns = rename_in(&mut renamed.catalog, &fields, table, &context.destination.capabilities())
@@ -112,7 +114,8 @@ fn commit(context: &mut JobContext<'_>, state: &TableState, columns: &Pairs) -> 
     })
 }
 
-/// Asked after a read, whose records would have the new names, and so pass by an exclusion or a mask of the old ones.
+/// Whether the source renamed a column during the read. The records would then have the new name, and escape an
+/// exclusion or a mask of the old one.
 pub fn is_pending(context: &mut JobContext<'_>, loader: &Loader<'_>) -> Result<bool> {
     let sync_state = loader.sync_state().filter(|sync_state| owner::has_same_origin(sync_state, loader.table));
     let Some(position) = sync_state.and_then(|sync_state| sync_state.position.as_ref()) else { return Ok(false) };
@@ -131,13 +134,13 @@ fn find(
 ) -> Result<Option<Renamed>> {
     let source = context.source;
     match source.renamed_columns(table, position, &mut |sought| lookup::stored_rows(context, table, state, sought)) {
-        // The read or the stream meets such a fault too, and answers it.
+        // The read or the stream will hit the same error, and handle it.
         Err(error) if !matches!(error.class, Class::Transient | Class::Stopped) => Ok(None),
         found => found,
     }
 }
 
-/// A setting that still has the old name would leave rows and values out.
+/// Refuses a rename while the config still has the old name, which would leave rows or values out.
 fn check_config(rules: &Rules<'_>, fields: &Pairs) -> Result<()> {
     let table = rules.table;
     let typed: Vec<String> = table.columns.keys().cloned().collect();
@@ -166,7 +169,8 @@ fn check_config(rules: &Rules<'_>, fields: &Pairs) -> Result<()> {
     Ok(())
 }
 
-/// Gives the root's columns that get other names; none if a child table is in the way.
+/// Applies the renames to the catalog, and returns the old and new names of the root's columns. None if a new name
+/// belongs to an array that has a child table.
 fn rename_in(
     catalog: &mut Catalog,
     fields: &Pairs,

@@ -1,4 +1,4 @@
-//! Follows a database's schema where widening would not: a column that it has lost, and one with a new type.
+//! Handles the changes of a database's schema that widening does not: dropped columns, and columns with a new type.
 
 use alluvion_core::{Catalog, Column, Drift, Event, EventKind, NativeType, Profile, Result, names};
 
@@ -29,7 +29,7 @@ pub fn lost_columns(catalog: &Catalog, pending: &Pending) -> Vec<String> {
 }
 
 impl Loader<'_> {
-    /// For a load that has every row: gives columns the new types of their source, where the stored values fit those.
+    /// For a load that has every row: changes columns to the source's new types, if the stored values fit them.
     pub fn take_new_types(
         &self,
         context: &mut JobContext<'_>,
@@ -57,7 +57,8 @@ impl Loader<'_> {
         Ok(events)
     }
 
-    /// None if the source's type is not new, or if widening leads to it anyway.
+    /// The column with the source's new type. None if the type is not new, cannot be taken, or results from widening
+    /// anyway.
     fn with_new_type(&self, catalog: &Catalog, stored: &Column, field: &Field, pending: &Pending) -> Option<Column> {
         let source_type = Some(self.source_type(stored, pending)?).filter(|ty| stored.source_type.as_ref() != Some(ty));
         let (held, incoming) = (stored.profile.filter(|_| stored.has_values)?, field.profile?);
@@ -79,8 +80,8 @@ impl Loader<'_> {
         })
     }
 
-    /// Notes the source's types that the columns have. Any other is tried again at the next whole read, since this one
-    /// may have replaced the values that did not fit.
+    /// Records each column's source type. A type that could not be applied is not recorded, so the next full read tries
+    /// it again: this load may replace the values that did not fit.
     pub fn note_source_types(&self, catalog: &mut Catalog, pending: &Pending) {
         for at in 0..catalog.root().columns.len() {
             let column = &catalog.root().columns[at];
@@ -90,7 +91,7 @@ impl Loader<'_> {
         }
     }
 
-    /// None for a column whose type is not the source's to choose.
+    /// The column's type in the source. None if adoption or the config decides the type instead.
     fn source_type(&self, column: &Column, pending: &Pending) -> Option<String> {
         let [field] = column.field()? else { return None };
         let (_, ty) = pending.tally.schema.iter().find(|(name, _)| name == field)?;

@@ -14,7 +14,7 @@ impl Loader<'_> {
     pub fn review(&self, load: &Prepared, applied: Applied, options: &RunOptions) -> Result<LoadReport> {
         let (table, tally, catalog) = (self.table, &load.pending.tally, &load.plan.state.catalog);
         self.check_files(load, &applied)?;
-        // A truncate is stated by the source, not guessed from what an extract lacks.
+        // The guard does not apply to a truncate, which the source has stated explicitly.
         if tally.truncated_at.is_none() && !options.allow_mass_delete {
             self.guard_mass_delete(load, &applied)?;
         }
@@ -59,7 +59,7 @@ impl Loader<'_> {
             report.events.push(values_adjusted(catalog, at, &adjusted.column, adjusted.count, adjusted.rule));
         }
 
-        // Narrowing writes rows again that have been counted.
+        // Narrowing rewrites rows that were already counted.
         if !load.plan.narrowed_columns.is_empty() {
             return Ok(LoadReport { outcomes: self.done.outcomes.clone(), events: load.events.clone(), ..report });
         }

@@ -22,7 +22,7 @@ use crate::schema::preflight::Preconditions;
 
 pub struct StepWriters {
     threads: Vec<JoinHandle<()>>,
-    /// Each writer that is free has put its address here.
+    /// Each idle writer sends a channel here, through which it can be given a step.
     free: (Sender<Sender<Overlap>>, Receiver<Sender<Overlap>>),
     closing: Stop,
 }
@@ -31,14 +31,14 @@ pub struct StepWriters {
 struct Overlap {
     load: Arc<Mutex<Prepared>>,
     applied: Sender<Applied>,
-    /// These come once it is the step's turn to commit.
+    /// Receives the job's entries when it is this step's turn to commit.
     entries: Receiver<JobEntries>,
     committed: Sender<()>,
     capabilities: Capabilities,
     stop: Stop,
 }
 
-/// The caller's side of it. Dropping this undoes the step.
+/// The caller's side of an `Overlap`. Dropping this rolls the step back.
 struct UnderWay {
     load: Arc<Mutex<Prepared>>,
     applied: Receiver<Applied>,
@@ -48,7 +48,7 @@ struct UnderWay {
 
 struct Step {
     load: Prepared,
-    /// A step that alters its table would wait for the locks of later ones.
+    /// Only such steps overlap. A step that alters its table would wait for the locks of later ones.
     only_adds_rows: bool,
 }
 
@@ -85,7 +85,7 @@ impl StepWriters {
         Ok(())
     }
 
-    /// A writer that has failed is not replaced.
+    /// Starts writers until there are `count`. A writer that has failed is not replaced.
     fn open(&mut self, context: &JobContext<'_>, count: usize) {
         while self.threads.len() < count
             && let Some(opener) = context.destination.opener()
@@ -119,7 +119,7 @@ impl StepWriters {
 impl Drop for StepWriters {
     fn drop(&mut self) {
         self.closing.request();
-        // Without their addresses, the free writers end.
+        // Dropping the idle writers' channels ends their threads.
         self.free = unbounded();
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
     }
@@ -167,7 +167,8 @@ fn prepare_in_a_row(
 }
 
 impl UnderWay {
-    /// If the writer fails, the step goes through the caller's connection, with the usual tries.
+    /// Lets the writer commit. If it fails, the step is written again on the caller's connection, with the usual
+    /// retries.
     fn commit(self, context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Result<()> {
         let review = |applied| loader.review(&locked(&self.load), applied, context.options);
         let record = self.applied.recv().ok().map(review).transpose()?;

@@ -1,5 +1,5 @@
-//! Lets the tenants of a table run at the same time. They share its state, so each holds the table's write lock from
-//! planning a load until its commit, and plans on what the others have left.
+//! Lets the tenants of a table run at the same time. They share one table state, so each holds the table's write lock
+//! from planning a load until its commit, and plans from the latest state.
 
 use alluvion_core::{Class, Code, Error, Result};
 
@@ -7,7 +7,7 @@ use super::loader::Loader;
 use crate::job::context::JobContext;
 
 impl JobContext<'_> {
-    /// It waits for the locks of those tables that have tenants. All runs take them in one order.
+    /// Takes the write locks of the tables that have tenants. They are taken in sorted order, to avoid deadlocks.
     pub fn lock_for_writing<'a>(&mut self, loaders: impl IntoIterator<Item = &'a Loader<'a>>) -> Result<()> {
         let is_locked = |loader: &&Loader<'_>| !loader.table.tenant.is_empty() && !self.options.dry_run;
         let mut tables: Vec<_> = loaders.into_iter().filter(is_locked).map(|loader| loader.name).collect();
@@ -23,7 +23,7 @@ impl JobContext<'_> {
 }
 
 impl Loader<'_> {
-    /// Takes the write lock, and the state that other tenants have committed since the preflight.
+    /// Takes the write lock, and reads the table state again if another tenant has committed since the preflight.
     pub(super) fn catch_up_with_tenants(&mut self, context: &mut JobContext<'_>) -> Result<()> {
         if self.table.tenant.is_empty() || context.options.dry_run {
             return Ok(());
@@ -41,7 +41,8 @@ impl Loader<'_> {
         if self.sync_state() == own.as_ref() { Ok(()) } else { Err(self.retried_if_overtaken(Error::overtaken())) }
     }
 
-    /// Another tenant may get ahead where the lock has been lost, or cannot reach it. The read then starts again.
+    /// Makes a tenant's `Overtaken` error transient, so that the read starts again. Another tenant can commit first if
+    /// the write lock was lost, or does not reach other processes.
     pub(super) fn retried_if_overtaken(&self, error: Error) -> Error {
         let is_retried = error.is(Code::Overtaken) && !self.table.tenant.is_empty();
         if is_retried { error.with_class(Class::Transient) } else { error }

@@ -15,7 +15,7 @@ use crate::value::ids;
 /// The memory of the key index, beyond which it spills.
 const INDEX_BYTES: usize = 16 << 20;
 
-/// The table's state is fixed before the rows that are gone have been counted, so it sets this many of its sequence aside.
+/// How many sequence numbers are reserved for tombstones, since the table state is fixed before they are counted.
 pub const RESERVED_NUMBERS: i64 = 1 << 32;
 
 pub struct Tombstones<'a> {
@@ -38,12 +38,13 @@ impl<'a> Tombstones<'a> {
         Ok(tombstones)
     }
 
-    /// Takes root rows of the new copy.
+    /// Adds root rows of the new copy, whose keys then get no tombstone.
     pub fn spare(&mut self, batch: &RecordBatch) -> Result<()> {
         self.add(batch, 0, |_| false)
     }
 
-    /// Each row outdates the earlier ones of its key. Only a candidate can itself be left over.
+    /// Each row outdates the earlier rows with its key. Only a row for which `is_candidate` is true can get a
+    /// tombstone.
     fn add(&mut self, batch: &RecordBatch, first_row: u64, is_candidate: impl Fn(usize) -> bool) -> Result<()> {
         let mut keys = vec![String::new(); batch.num_rows()];
         for column in self.catalog.root().key_columns() {

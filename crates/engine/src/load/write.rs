@@ -109,7 +109,7 @@ fn write_spool(
         });
         let (mut batches, mut written) = (batches.into_iter().peekable(), 0);
         while let Some((part, table, is_long_run, first)) = batches.next() {
-            // Without a key, the order of its rows may be all that a file has.
+            // Without a key, the order of the rows may carry meaning, so it is kept.
             let unordered_rows = (is_long_run && !catalog.root().key.is_empty()).then(|| rows[table]);
             let mut next = || batches.next_if(|next| (next.0, next.1) == (part, table));
             let stream = std::iter::once(first).chain(std::iter::from_fn(|| Some(next()?.3))).map(|batch| {

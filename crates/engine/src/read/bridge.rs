@@ -1,8 +1,9 @@
-//! A table's new copy has the log's changes up to its snapshot, and the stream skips those. A history would lose their
-//! versions. So once the copy has been read, and before it is written, a *bridge* reads them from the log for this table alone.
+//! A table's new copy includes the log's changes up to its snapshot, and the stream skips those. A history would lose
+//! their versions. So after the copy has been read, and before it is written, a *bridge* reads those changes from the
+//! log, for this table alone.
 //!
-//! The log's checkpoint does not move. The versions commit with the copy's position, marked as still awaiting its rows. After
-//! a crash, the next bridge therefore begins where this one has ended.
+//! The log's checkpoint does not move. The versions commit with the copy's position, marked `awaits_copy`. After a
+//! crash, the next bridge therefore begins where this one ended.
 
 use alluvion_core::{Class, Error, Extract, LogRead, MISSED_VERSIONS, Position, Result, locked};
 
@@ -19,7 +20,7 @@ pub struct Reached {
     pub log: Position,
 }
 
-/// `copy` is the position of the copy that has been read.
+/// Loads the versions that the log has before a new copy. `copy` is the position of that copy.
 pub fn load_versions_before(
     context: &mut JobContext<'_>,
     loader: &mut Loader<'_>,
@@ -32,7 +33,7 @@ pub fn load_versions_before(
     };
     let logs = logs_of(context.destination, context.sync, std::slice::from_ref(loader.name))?;
     let log = logs.into_iter().find(|log| log.tables.contains(loader.name)).and_then(|log| log.position);
-    // Under a new filter, the log would delete rows that the guard has not seen.
+    // After a change of filter, the log would delete rows without the mass-delete guard seeing them.
     let is_safe = loader.preconditions.new_filter.is_none() || options.allow_mass_delete || table.allow_mass_delete;
     let Some((own, log)) = loader.position().cloned().zip(log).filter(|_| is_safe) else {
         loader.warn(MISSED_VERSIONS.to_owned());
@@ -43,7 +44,7 @@ pub fn load_versions_before(
     context.rounds.wants_another = wants_another;
     options.stop.check()?;
     match result {
-        // The copy may be the remedy for that.
+        // Only warn, since the new copy may be what fixes this error.
         Err(error) if error.class != Class::Transient => loader.warn(format!("{MISSED_VERSIONS} ({error})")),
         result => result?,
     }
@@ -64,7 +65,7 @@ fn stream(context: &mut JobContext<'_>, loader: &mut Loader<'_>, mut from: Reach
         let next = tables.read(vec![(0, from.table.clone())], |stream| {
             let tables = &[(table, from.table.clone())];
             log.stream(&LogRead { tables, position: &from.log, follow: false, until: Some(copy) }, stream)?;
-            // A stream may end at a change of columns, to continue from there.
+            // A stream may end early at a change of columns. The next turn of the loop continues from there.
             let next = stream.reached().filter(|_| stream.tables.context.rounds.wants_another);
             stream.commit_bridge(next.is_none().then_some(copy)).map(|()| next)
         });

@@ -24,7 +24,7 @@ use crate::{Phase, Progress, RunOptions};
 /// As much as the main thread has.
 const STACK_BYTES: usize = 8 << 20;
 
-/// What it does to the context's results and rounds may be lost.
+/// The work on one table. Its changes to the context's `results` and `rounds` may be lost, since lanes use their own.
 pub type Work<'w> = dyn Fn(&mut JobContext<'_>, &mut Loader<'_>) -> Result<()> + Sync + 'w;
 
 /// Called for each table whose work is over, one at a time. Once it returns false, no more tables are started.
@@ -50,7 +50,8 @@ pub fn run<'l>(
     let (mut left, continues) = side_by_side(context, loaders, (count, &opener), work, on_done);
     context.source.close_spare_connections();
     if continues && !left.is_empty() {
-        // Their first try may have committed something. Should this fail, the versions fence off what is stale.
+        // The first try of the remaining tables may have committed, so read the states again. If that fails, the fence
+        // catches any stale state.
         let states = context.options.retrying(|| context.destination.state().table_states());
         let mut context = context.with_states(states.as_deref().unwrap_or(context.states));
         left = in_turn(&mut context, left, work, on_done);
@@ -108,7 +109,7 @@ struct SharedResults<'a, 'l> {
     on_done: &'a mut OnTableDone<'a, 'l>,
 }
 
-/// Gives the tables that are left, and whether they are still to be worked on.
+/// Runs the lanes. Returns the tables that are left, and whether work on them should continue.
 fn side_by_side<'l>(
     context: &mut JobContext<'_>,
     loaders: Vec<Loader<'l>>,
@@ -136,7 +137,7 @@ fn side_by_side<'l>(
     std::thread::scope(|scope| {
         for lane in 1..count {
             let (lanes, mut rounds, span) = (&lanes, own_rounds.clone(), tracing::Span::current());
-            // The first lane holds these.
+            // The first lane's connection holds these locks.
             rounds.locked.clear();
             let connect_and_drive = move || {
                 let _span = span.entered();
@@ -146,7 +147,7 @@ fn side_by_side<'l>(
                 });
                 driven.unwrap_or_else(|error| tracing::debug!("continuing without one more connection: {error}"));
             };
-            // Without a thread there is a lane less.
+            // If the thread cannot start, the job continues with one lane fewer.
             drop(Builder::new().name("lane".to_owned()).stack_size(STACK_BYTES).spawn_scoped(scope, connect_and_drive));
         }
         lanes.drive(0, context.destination, own_rounds);
@@ -188,7 +189,7 @@ impl<'l> Lanes<'_, 'l> {
         }
     }
 
-    /// The next table, and the most tables that can be under way while it is, itself included.
+    /// The next table, and the most tables that can be loading at the same time as it, itself included.
     fn next(&self) -> Option<(Loader<'l>, usize)> {
         let mut queue = locked(&self.queue);
         let loader = if queue.continues { queue.waiting.pop_front() } else { None }?;

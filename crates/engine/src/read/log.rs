@@ -1,9 +1,9 @@
 //! Change data capture (CDC) for the tables of one change log: asks the source to keep their changes, copies the tables
 //! that need it, and streams the changes.
 //!
-//! A table's copy is good while the table has a position and is among the checkpoint's `tables`. It loses one of the two
-//! *before* anything happens that would make that untrue, so a crash at any point leads to another copy and never to a gap.
-//! A table that fails leaves the log in this way, and the others continue.
+//! A table's copy is valid while the table has a position and is among the checkpoint's `tables`. One of the two is
+//! removed *before* anything that would invalidate the copy, so a crash at any point leads to another copy and never to
+//! a gap. A table that fails leaves the log in this way, and the others continue.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -65,13 +65,13 @@ pub struct LogJob<'j, 'c, 'l> {
     loaders: Vec<Loader<'l>>,
     /// The table that caused the last error, if one did.
     culprit: Option<usize>,
-    /// The context's, until renames have been looked for, and then none.
+    /// The context's table states. Emptied once they have been checked for renamed columns.
     states: &'c [TableState],
-    /// The tables that are another source's, and so no sign of this sync's log.
+    /// The tables that belong to another source, and so must not be used to find this sync's checkpoint.
     foreign: Vec<&'l TableName>,
-    /// A table has been refused for its config, which is no reason to give up the log of all.
+    /// The preflight has refused a table. If that leaves no table, the checkpoint must not be changed.
     has_refusal: bool,
-    /// `--full-refresh` has not yet forgotten the copies.
+    /// All tables are to be copied again, and their positions have not been cleared yet.
     starts_anew: bool,
     /// The run refreshes some tables, and leaves the others and the checkpoint where they are.
     only_copies: bool,
@@ -98,8 +98,9 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         }
     }
 
-    /// Has the source stop keeping the changes of tables that the log can no longer carry. That cannot wait for their
-    /// loads, since it may be harming the source's own writers. A fault here comes again in [`Self::run`].
+    /// Tells the source to stop keeping the changes of tables that the log can no longer carry. That cannot wait for
+    /// their loads, since it may be harming the source's own writers. Errors are ignored, as [`Self::run`] will hit
+    /// them again.
     pub fn release_waiting(&mut self) {
         let (sync, rounds) = (self.context.sync, &self.context.rounds);
         let logs = logs_of(self.context.destination, sync, &rounds.log_tables).unwrap_or_default();
@@ -113,7 +114,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         let options = self.context.options;
         match self.context.rounds.is_following() {
             true => self.catch_up(),
-            // Once it streams, a fault ends the round, and the next one tries again.
+            // Once streaming has begun, an error is not retried here. It ends the round, and the next round retries.
             false => options.retrying(|| match self.catch_up() {
                 Err(error) if self.context.rounds.is_following() => Err(error.into_final()),
                 result => result,
@@ -121,7 +122,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         }
     }
 
-    /// Reports the tables. It passes on only an error that ends the round and not the job.
+    /// Adds the tables to the job's report. Returns an error only if it ends just the round, and not the job.
     pub fn finish(mut self, result: Result<()>) -> Result<()> {
         let JobContext { options, rounds, progress, .. } = self.context;
         rounds.culprit = self.culprit.map(|at| self.loaders[at].name.clone());
@@ -131,7 +132,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             !is_untouched || rounds.culprit.as_ref() == Some(loader.name)
         });
         self.culprit = self.loaders.iter().position(|loader| rounds.culprit.as_ref() == Some(loader.name));
-        // The summary of a job that follows is a long way off.
+        // Show the warnings now, since a job that follows a log may not end for a long time.
         let untold = self.loaders.iter().flat_map(|loader| &loader.preconditions.events).filter(|_| options.follow);
         for event in untold.filter(|event| event.kind == EventKind::Warning) {
             announce(*progress, &event.table, event.message.clone());
@@ -189,7 +190,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     /// Brings the checkpoint and the source in line with the tables that may be loaded. None if there is no log to read.
     fn open(&mut self) -> Result<Option<SharedCheckpoint>> {
         if self.context.lock(&self.names()).is_err_and(|error| error.class == Class::Conflict) {
-            // The table that is locked may be another sync's.
+            // The locked table may belong to another sync. The preflight then takes it out, and the others continue.
             self.preflight()?;
         }
         self.context.lock(&self.names())?;
@@ -208,7 +209,8 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         let mut checkpoint = stored.unwrap_or_else(|| SharedCheckpoint::new(self.context.sync));
         self.starts_anew |=
             !self.loaders.is_empty() && self.loaders.iter().all(|loader| loader.preconditions.has_new_origin);
-        // A history needs what the log still holds, so a refresh gives that up only if it cannot be read.
+        // A history needs the versions that are still in the log, so a refresh starts a new log only if the old one is
+        // unreadable.
         let has_versions = |loader: &Loader<'_>| loader.table.mode.keeps_history() && loader.position().is_some();
         if self.starts_anew && self.loaders.iter().any(has_versions) {
             self.starts_anew = false;
@@ -234,7 +236,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         })
     }
 
-    /// Only its user can say what is to become of an appended table that has missed changes.
+    /// Refuses an appended table that has missed changes. A new copy would duplicate its rows, so the user must decide.
     fn refuse_second_copy(&mut self, at: usize, checkpoint: Option<&SharedCheckpoint>) -> Result<()> {
         let (loader, rounds) = (&self.loaders[at], &self.context.rounds);
         let has_missed = rounds.needs_copy(loader.name)
@@ -249,7 +251,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         )))
     }
 
-    /// For a job that follows, and whose tables are all loaded in full.
+    /// Waits for the next round, in a job that follows a log but has only tables that are loaded in full.
     fn wait_without_log(&mut self) -> Result<()> {
         let options = self.context.options;
         if !options.follow || !self.context.rounds.has_healthy_table() {
@@ -286,8 +288,9 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         rounds.needs_copy(loader.name)
     }
 
-    /// Leaves the copy of a table that this run has not chosen to the next one. Without its position, the table is out of the
-    /// stream until then. One that keeps each change would miss some, and so is copied now.
+    /// Postpones the copy of a table that this job was not asked to run, and returns whether it did. The table loses
+    /// its position, and so is not streamed until then. A table that keeps every change would miss some, and so cannot
+    /// wait.
     fn put_off_copy(&mut self, at: usize) -> Result<bool> {
         let (table, options) = (self.loaders[at].table, self.context.options);
         let can_wait = !options.chooses(table) && !table.keeps_each_change() && !options.dry_run;
@@ -306,7 +309,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         loader.preflight(context, full_refresh)
     }
 
-    /// Copies the tables that need it, side by side, takes out those that fail, and names those that it has copied.
+    /// Copies the tables that need it, in parallel, and drops those that fail. Returns the names of the copied tables.
     fn copy_all(&mut self, checkpoint: &SharedCheckpoint) -> Result<Vec<&'l TableName>> {
         let order: HashMap<&TableName, usize> = self.loaders.iter().map(|loader| loader.name).zip(0..).collect();
         let needs = (0..self.loaders.len()).map(|at| Ok(self.needs_copy(at, checkpoint) && !self.put_off_copy(at)?));
@@ -378,11 +381,11 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             let hint = hint.into_iter().flatten().collect::<Vec<_>>().join("; ");
             return Err(error.hint(hint));
         }
-        // A program that takes the rows fails as a whole, and a new copy could not bring it the deletes.
+        // A Singer target fails as a whole, and a new copy could not send it the deletes that it missed.
         if self.loaders[at].table.is_forwarded && error.class == Class::System {
             return Err(error);
         }
-        // Another run has moved the log, so the fault is this run's.
+        // Another job has moved the checkpoint, so this job is stale and the table is not at fault.
         if !options.dry_run && !self.context.destination.state().checkpoints()?.contains(checkpoint) {
             return Err(error);
         }
@@ -428,7 +431,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         self.loaders.iter().map(|loader| loader.name.clone()).collect()
     }
 
-    /// The sync's tables that want the log, also those that are out of it.
+    /// The sync's tables that are configured for CDC, including those that are not streamed now.
     fn own_tables(&self) -> Vec<TableName> {
         self.context.rounds.log_tables.iter().filter(|table| !self.foreign.contains(table)).cloned().collect()
     }
@@ -526,7 +529,7 @@ fn copy(context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Result<()> {
     load_table(context, loader, full_refresh).map(|()| loader.note_first_load())
 }
 
-/// No remedy at the source completes the changes that are already in the log, so a list of them needs a new copy too.
+/// No fix at the source completes the changes that are already in the log, so an appended table needs a new copy too.
 fn with_new_copy_hint(error: Error, loader: &Loader<'_>) -> Error {
     let next_step = match loader.can_copy_again() {
         true => "the next run appends a new copy".to_owned(),
@@ -536,14 +539,15 @@ fn with_new_copy_hint(error: Error, loader: &Loader<'_>) -> Error {
     error.hint(hint)
 }
 
-/// A run of some tables does not begin the copy of another.
+/// A job that runs only some tables does not start the copy of any other.
 fn is_left_uncopied(loader: &Loader<'_>, options: &RunOptions) -> bool {
     !options.chooses(loader.table) && loader.position().is_none()
 }
 
 /// Whether one table's error stops the whole log, which has `members` tables.
 fn concerns_all(error: &Error, loader: &Loader<'_>, members: usize, options: &RunOptions) -> bool {
-    // A table that stays locked holds up no other, or no new copy would bring it all that it misses.
+    // Wait for a locked table if it is the only one, or if a new copy could not make up for the changes that it would
+    // miss.
     let is_worth_waiting_for = members == 1 || !loader.can_copy_again() || !loader.may_sweep();
     match error.class {
         _ if options.stop.is_requested() => true,
@@ -552,7 +556,8 @@ fn concerns_all(error: &Error, loader: &Loader<'_>, members: usize, options: &Ru
     }
 }
 
-/// Whether the log is to stay where it is if this table fails. A history would miss versions, and no other table is held up.
+/// Whether the checkpoint must stay put if this table fails. It does for a history that is the log's only table, since
+/// moving on would lose versions and help no other table.
 fn holds_log(loader: &Loader<'_>, members: usize) -> bool {
     members == 1 && loader.table.mode.keeps_history() && loader.is_loaded() && loader.position().is_some()
 }

@@ -1,4 +1,4 @@
-//! A stream that names its tables as it goes, and has one state for them all.
+//! Drives a stream, such as a Singer tap's, that names its tables as it goes and has one state for them all.
 
 use std::collections::BTreeMap;
 
@@ -20,14 +20,14 @@ use crate::shred::Rules;
 /// The position that the tables share. It is a stored format.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 struct Shared {
-    /// As text, so that no digit of it changes.
+    /// The source's state, kept as text so that its numbers lose no digits.
     state: Option<String>,
     /// Where each source table has been loaded.
     tables: BTreeMap<String, TableName>,
     /// The start of the last job that has read all tables to the stream's end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     completed_by: Option<Timestamp>,
-    /// The source tables that this job has asked for, whether or not they came.
+    /// The source tables that the job of `completed_by` asked for, whether or not they appeared.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     completed: Vec<String>,
 }
@@ -35,15 +35,15 @@ struct Shared {
 /// The position with which the source commits.
 #[derive(Default, Deserialize)]
 struct Reached {
-    /// None if no new one has come.
+    /// The source's state. None if it has sent no new one.
     state: Option<String>,
-    /// The stream has ended well.
+    /// The stream has ended successfully.
     is_last: bool,
 }
 
 struct Driver<'l, 't> {
     sync: Option<&'l str>,
-    /// Loaders borrow from these three while more are added.
+    /// These three are arenas, because loaders borrow from them while more tables are added.
     tables: &'t Arena<Table>,
     names: &'t Arena<TableName>,
     rules: &'l Arena<Rules<'t>>,
@@ -52,7 +52,7 @@ struct Driver<'l, 't> {
     /// See [`Streams::is_resumable`]. Only then is there a checkpoint.
     is_resumable: bool,
     shared: Shared,
-    /// The job's start and its source tables. None for a job of some tables.
+    /// The job's start and its source tables. None if the job runs only some tables.
     whole_job: Option<(Timestamp, Vec<String>)>,
 }
 
@@ -90,7 +90,7 @@ pub fn run(context: &mut JobContext<'_>, sync: &SyncSpec, streams: &dyn Streams)
     context.report(loaders, failure);
 }
 
-/// Whether the sync's previous job was a success from the command line. The run after that makes up for nothing.
+/// Whether the sync's previous job was a successful one from the command line. The next job is then no catch-up run.
 fn is_after_command(context: &mut JobContext<'_>) -> Result<bool> {
     let sync = context.sync.unwrap_or_default();
     let jobs = context.options.retrying(|| context.destination.history().jobs_of_sync(sync, 2))?;
@@ -116,8 +116,8 @@ impl Driver<'_, '_> {
         Ok(checkpoint)
     }
 
-    /// Whether this job makes up for one that has appended rows and got to the stream's end. The tables run as one, and one
-    /// table's bookmark may hold for another, so none can be left out alone.
+    /// Whether this is a catch-up run that would repeat the appends of a completed job. The whole stream is then
+    /// skipped: one table's bookmark may also cover another, so no table can be skipped alone.
     fn would_repeat(&self, context: &JobContext<'_>, sync: &SyncSpec) -> bool {
         let (options, Shared { tables, completed_by, completed, .. }) = (context.options, &self.shared);
         let sync_state = |name| roots::state_of(context.states, name).and_then(|state| state.sync_state(self.sync));
@@ -128,7 +128,7 @@ impl Driver<'_, '_> {
             && sync.tables.iter().all(|table| completed.contains(&table.source.name))
     }
 
-    /// The source tables for which the state does not hold, and whether those are all. It also locks the tables.
+    /// Returns the source tables that must be read from the start, and whether those are all. Also locks the tables.
     fn read_anew(&mut self, context: &mut JobContext<'_>, sync: &SyncSpec) -> Result<(Vec<String>, bool)> {
         let (options, capabilities) = (context.options, context.destination.capabilities());
         let (roots, _) = roots::assign(sync, context.states, &capabilities);
@@ -146,7 +146,7 @@ impl Driver<'_, '_> {
             let has_new_scope = sync_state.zip(table).is_some_and(|(own, table)| has_new_scope(own, table));
             anew.extend((is_whole || is_forgotten || is_missing || has_new_scope).then(|| source_table.clone()));
         }
-        // Two runs of one source would spoil each other's bookmarks before either commits.
+        // Lock before reading, since two jobs of one source would spoil each other's bookmarks before either commits.
         self.locked = roots;
         context.lock(&self.locked)?;
         let is_all_anew = anew.len() == known.len() && (!known.is_empty() || options.full_refresh);

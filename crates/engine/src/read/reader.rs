@@ -22,40 +22,41 @@ pub trait StepSink {
     fn progress(&mut self, rows: u64, done: u64, total: Option<u64>);
 }
 
-/// How much of the source makes a step.
+/// How many bytes of the source make a step.
 #[derive(Clone, Copy)]
 pub struct Steps {
-    /// Enough if the destination has nothing to do.
+    /// With this much, a step is sent if the destination is free.
     pub least: u64,
     /// With this much, the source waits for the destination.
     pub most: u64,
-    /// How many the sink may write side by side.
+    /// How many steps the sink may write in parallel.
     pub at_once: usize,
 }
 
 impl Steps {
-    /// The least and the most for the next one, after this much. Steps that are written side by side should end together,
-    /// so they have one size, which grows with the table.
+    /// The least and the most bytes of the next step, after `earlier_bytes`. Parallel steps should end together, so
+    /// they all have one size, which grows with the table.
     fn bounds(self, earlier_bytes: u64) -> (u64, u64) {
         let even = (earlier_bytes / (4 * self.at_once as u64)).clamp(self.least, self.most);
         if self.at_once == 1 { (self.least, self.most) } else { (even, even) }
     }
 
-    /// How many may be with the sink. While it writes several, as many more are gathered.
+    /// How many steps may be handed to the sink and not yet committed. While it writes several, as many more are
+    /// gathered.
     fn most_sent(self) -> usize {
         if self.at_once == 1 { 1 } else { 2 * self.at_once }
     }
 }
 
-/// The terms on which one table is read.
+/// The options for reading one table.
 pub struct Reading<'a> {
     pub rules: &'a Rules<'a>,
     pub budget: Budget,
-    /// None if the extract is published as one.
+    /// None if the whole extract is one load.
     pub steps: Option<Steps>,
     /// Whether the source may [ask for a commit](Output::commit).
     pub takes_commits: bool,
-    /// No commit is made before the first record.
+    /// The config names columns, which do not exist yet, so nothing is committed before the first record.
     pub needs_columns: bool,
     pub takes_over: bool,
     pub keeps_position: bool,
@@ -69,7 +70,7 @@ pub struct Reading<'a> {
 
 enum Message {
     Step(Box<Pending>, Position),
-    /// The source waits until it is told that the step is in.
+    /// A step whose commit the source waits for.
     Commit(Box<Pending>, Position, Sender<()>),
     Warning {
         topic: Option<String>,
@@ -96,7 +97,7 @@ struct TableOutput<'a, 'g> {
 }
 
 impl<'a> Reading<'a> {
-    /// A read in one piece, which neither has a position nor keeps one.
+    /// Options for a read that makes one load, and neither uses nor stores a position.
     pub fn new(rules: &'a Rules<'a>, memory: ByteSize, stop: &'a Stop) -> Self {
         Self {
             rules,
@@ -114,7 +115,7 @@ impl<'a> Reading<'a> {
         }
     }
 
-    /// The same within a job.
+    /// Like `new`, with the limits of a job.
     pub fn in_job<'c: 'a>(rules: &'a Rules<'a>, context: &JobContext<'c>) -> Self {
         let (options, is_shared) = (context.options, context.turns.is_some());
         let most_connections = options.parallel.map(|most| most.get().min(memory::most_connections(options.memory)));
@@ -144,7 +145,8 @@ impl<'a> Reading<'a> {
                 Builder::new().name("read".to_owned()).stack_size(STACK_BYTES).spawn_scoped(scope, move || {
                     let _span = span.entered();
                     let result = read(&mut output);
-                    // A block that is still under way lies before whatever stopped the source, so its fault comes first.
+                    // Blocks that are still being shredded came before any error of the source, so their errors are
+                    // reported first.
                     let pending = output.take()?;
                     Ok((result?, pending))
                 })?;

@@ -23,9 +23,9 @@ use crate::{Milestone, Phase, Progress};
 /// A slow source that does not follow a log still gets its position committed this often.
 const COMMIT_EVERY: Duration = Duration::from_secs(10);
 
-/// What a stream that names its tables as it goes needs of its driver.
+/// The driver of a stream that names its tables as it goes.
 pub trait OpenEnded<'l> {
-    /// Adds the table's loader, also if the table is then refused.
+    /// Adds the table's loader, even if the table is then refused.
     fn open(&mut self, context: &mut JobContext<'_>, loaders: &mut Vec<Loader<'l>>, table: Table) -> Result<Opened>;
 
     /// Puts the source's position, if there is a new one, in the next checkpoint.
@@ -60,15 +60,15 @@ pub struct Stream<'s, 'c, 'l: 'g, 'g> {
     /// The last position that the source has asked to commit.
     position: Option<Position>,
     has_failed: bool,
-    /// A history has been truncated, and a load knows of only one truncate.
+    /// A history has been truncated. A load can hold only one truncate, so a commit is due.
     must_commit: bool,
     last_commit: Instant,
     commit_pause: Option<Duration>,
-    /// When the first change that is not committed was seen.
+    /// When the oldest uncommitted change was seen.
     first_change: Option<Timestamp>,
     /// With the next commit, the tables hold every change up to this time.
     whole_as_of: Option<Timestamp>,
-    /// When that was last stored as their freshness.
+    /// When the tables' freshness was last stored.
     last_marked: Option<Instant>,
 }
 
@@ -79,7 +79,7 @@ pub fn loader_at_fault(loaders: &[Loader<'_>], error: &Error) -> Option<usize> {
 }
 
 impl<'s, 'c, 'l> StreamTables<'s, 'c, 'l> {
-    /// Has the source read into a stream that begins with these loaders, each at its position.
+    /// Calls `read` with a stream that starts with the tables in `first`: each a loader's index and its position.
     pub fn read<T>(
         self,
         first: Vec<(usize, Position)>,
@@ -110,14 +110,16 @@ impl<'s, 'c, 'l> StreamTables<'s, 'c, 'l> {
                 whole_as_of: None,
                 last_marked: None,
             };
-            // Such a table gets its new shape with the first commit, even if the log has nothing for it.
+            // A table that enters or leaves `mode: history` is converted by the first commit, even if the log has
+            // nothing for it.
             for (table, member) in stream.members.iter().enumerate() {
                 if stream.tables.loaders[member.loader].switches_history() {
                     stream.gatherer.pending(table);
                 }
             }
             let result = read(&mut stream);
-            // A block that is still under way lies before whatever stopped the source, so its fault comes first.
+            // Blocks that are still being shredded came before any error of the source, so their errors are reported
+            // first.
             let result = stream.gatherer.drain().and(result);
             *stream.tables.culprit =
                 stream.gatherer.culprit.map(|at| stream.members[at].loader).or(*stream.tables.culprit);
@@ -131,19 +133,20 @@ impl<'l> Stream<'_, '_, 'l, '_> {
         &mut self.tables.loaders[self.members[table].loader]
     }
 
-    /// For a bridge.
+    /// How far a bridge has read.
     pub fn reached(&self) -> Option<Reached> {
         Some(Reached { table: self.members.first()?.position.clone()?, log: self.position.clone()? })
     }
 
-    /// Commits what a bridge has been given. A position in between would be of no use, since the log's own does not move.
+    /// Commits a bridge's changes, with the position `copy`. No position in between is stored, since the log's
+    /// checkpoint does not move.
     pub fn commit_bridge(&mut self, copy: Option<&Position>) -> Result<()> {
         let own = std::mem::replace(&mut self.members[0].position, copy.cloned());
         self.must_commit = false;
         self.publish(None, CommitOf::Step).map(|()| self.members[0].position = own)
     }
 
-    /// Such a stream commits as seldom as it can, and lets the source forget nothing.
+    /// A bridge commits as seldom as it can, and never lets the source discard its log.
     fn is_bridge(&self) -> bool {
         self.tables.checkpoint.is_none() && self.tables.open_ended.is_none()
     }
@@ -152,19 +155,19 @@ impl<'l> Stream<'_, '_, 'l, '_> {
         let awaits_copy = self.is_bridge();
         let (member, StreamTables { context, loaders, open_ended, .. }) = (&mut self.members[table], &mut self.tables);
         let (loader, sweeps) = (&mut loaders[member.loader], std::mem::take(&mut member.sweeps));
-        // Rows without a key cannot be matched, so the new ones take their place.
+        // Rows without a key cannot be matched, so a sweep replaces them all.
         let has_no_key_or_mode = loader.table.key.is_empty() && !loader.table.settings.contains_key("mode");
         loader.preconditions.cleanup.starts_over |=
             sweeps && has_no_key_or_mode && !context.options.reads_whole(loader.table);
         let sweep = sweeps && loader.may_delete_the_rest(true, &pending)?;
-        // A log's first copy has had these checks.
+        // For a log, the table's copy has already made this check.
         if open_ended.is_some() {
             loader.refuse_near_misses(&pending)?;
         }
         if of == CommitOf::End {
             loader.warn_of_unmet_fields(&pending);
         }
-        // What a log sends has changed.
+        // A log sends only changed rows, so comparing digests would save nothing.
         let writes = if open_ended.is_some() { Writes::Changed } else { Writes::All };
         let end = LoadEnd { position: member.position.clone(), awaits_copy, sweep, writes, ..LoadEnd::default() };
         loader.prepare(context, pending, end)
@@ -221,7 +224,7 @@ impl<'l> Stream<'_, '_, 'l, '_> {
         self.release_file_lock()
     }
 
-    /// The tables hold every change up to this time.
+    /// Notes that the tables hold every change up to this time, and stores that as their freshness if it is due.
     fn note_whole(&mut self, as_of: Timestamp) -> Result<()> {
         let is_due = self.last_marked.is_none_or(|at| at.elapsed() >= self.idle_pause());
         let StreamTables { context, loaders, .. } = &mut self.tables;
@@ -281,7 +284,8 @@ impl StreamOutput for Stream<'_, '_, '_, '_> {
         } else if table.deletes != Deletes::Ignore {
             self.gatherer.drain()?;
             if table.matches_whole_rows() {
-                // Such a table is emptied before the load's rows arrive.
+                // A table without a key is emptied before the load's rows are written, so drop the rows from before the
+                // truncate.
                 self.gatherer.take(id.0)?;
             }
             self.gatherer.pending(id.0).truncate(logged);

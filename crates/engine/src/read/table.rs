@@ -1,4 +1,4 @@
-//! Reads one table's source, and publishes what it gives as one load or in steps.
+//! Reads one table from its source, and commits the records as one load or in steps.
 
 use alluvion_core::{
     ByteSize, Code, Error, Extract, FilePass, Mode, Position, Range, Result, SourceTable, Table, Unchanged,
@@ -23,19 +23,19 @@ const SMALL_STEP: ByteSize = ByteSize::mib(8);
 struct TableJob<'j, 'c, 'l> {
     context: &'j mut JobContext<'c>,
     loader: &'j mut Loader<'l>,
-    /// Set if this is a first load that commits in steps.
+    /// The digest of the config, if this is a first load that commits in steps.
     unfinished: Option<String>,
     step_writers: StepWriters,
 }
 
-/// A first load continues from its last step only under the config that it began with.
+/// A digest of the table's config. An unfinished first load resumes only if this has not changed.
 pub fn config_digest(table: &Table) -> String {
     let SourceTable { name, key, query, .. } = &table.source;
     let config = json!([name, key, query, table.extract, table.mode, table.key, table.selection, table.settings]);
     hex::encode(ids::digest(&config.to_string()))
 }
 
-/// For a table of a log, this makes its copy.
+/// Reads and loads one table, with retries. For a CDC table, this makes its copy.
 pub fn load_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: bool) -> Result<()> {
     context.source.find(loader.table)?;
     let mut is_first_try = true;
@@ -61,7 +61,8 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     let digest = config_digest(table);
     let left_unfinished = loader.sync_state().and_then(|sync_state| sync_state.unfinished.as_ref());
     let resumes = left_unfinished == Some(&digest) && !full_refresh && !loader.preconditions.cleanup.starts_over;
-    // The rest of such a copy would be ahead of the log, whose changes would then come as later versions.
+    // A history's CDC copy is never resumed. Its rest would be newer than the log's changes, which would then be stored
+    // as later versions.
     let resumes = resumes && !(table.mode.keeps_history() && table.extract == Extract::Log);
     let is_full = table.extract != Extract::Incremental
         || full_refresh
@@ -82,7 +83,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
         }
     }
 
-    // How far a first load has come is stored as a key.
+    // A first load stores its progress as a key value, which would reveal a masked key.
     let has_masked_key = table.key.iter().any(|field| table.is_masked(field));
     // Only a source that gives each key once, in order, can say how far a first load has come.
     let is_first =
@@ -92,7 +93,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     // The greatest cursor must win across the whole job, and a dry run has nowhere to keep a step.
     let in_steps = (first_in_steps || (!is_full && table.cursor.is_empty())) && !options.dry_run;
     loader.preconditions.keys_are_new = resumes;
-    // The step of a first load merges nothing, so it may be small.
+    // A step of a first load merges nothing, so small steps are cheap.
     let (most, starts_early) =
         (options.step_size.0, first_in_steps && context.destination.capabilities().takes_small_steps);
     let least = if starts_early { most.min(SMALL_STEP.0) } else { most };
@@ -115,7 +116,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     };
     let mut job = TableJob::new(context, loader, first_in_steps.then_some(digest));
     let (extracted, mut pending) = reading.run(&mut job, |output| source.read(table, position.as_ref(), output))?;
-    // A full read answers for the rows outside the range too.
+    // A full read sweeps the whole table, not only the range.
     if is_full && std::mem::take(&mut pending.sweeps_range) {
         pending.range = None;
     }
@@ -127,7 +128,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     if has_no_file && job.loader.preconditions.state.version == 0 && !is_full && !takes_over {
         return Ok(());
     }
-    // The rows of other syncs are not among this one's keys.
+    // Reconcile only if no other sync loads the table, since that sync's rows would be missing from this source's keys.
     let may_reconcile = table.source.reconciles_unasked && job.loader.syncs_of_share() <= 1;
     let has_listed_keys = may_reconcile && position.is_some() && extracted.complete && table.mode.sweeps();
     let is_reloaded = job.loader.check_correction(&pending)?;
@@ -136,7 +137,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
         return Err(error.hint("allow that with `delete_earlier: true`, or remove `start_from`"));
     }
     let is_complete = extracted.complete || pending.range.is_some();
-    // A source that takes over from another tool reads only what that has not.
+    // A source that takes over from another tool reads only what that tool had not loaded.
     let is_whole = (is_full && (is_complete || !takes_over)) || table.reconciles() || has_listed_keys || is_reloaded;
     let sweep =
         sweeps_range(job.loader, &pending)? || (is_whole && job.loader.may_delete_the_rest(is_complete, &pending)?);
@@ -147,7 +148,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     load_versions_before(context, loader, end.position.as_ref())?;
     let load = loader.prepare(context, pending, end)?;
     let load = commit(context, loader, load)?;
-    // The steps before the interruption hold the source as it was then.
+    // The steps from before the interruption may be out of date, so a full extract reads the table once more.
     if resumes && table.extract == Extract::Full && !options.dry_run {
         drop(load);
         loader.preflight(context, false)?;
@@ -156,7 +157,8 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     if full_refresh && extracted.complete { narrow(context, loader, load) } else { Ok(()) }
 }
 
-/// A table that was replaced in each run has no bookmark. To replace it once more could lose rows, if the source now gives only new ones.
+/// A table that was replaced on every run has no bookmark, so appending would duplicate its rows. Replacing it once
+/// more is not safe either, since the source may now give only new rows.
 fn refuse_append_without_bookmark(loader: &Loader<'_>) -> Result<()> {
     let was_replaced = loader.sync_state().is_some_and(|sync_state| sync_state.mode == Mode::Replace);
     if was_replaced && loader.has_values() && loader.table.mode == Mode::Append && !loader.table.cursor.is_empty() {
@@ -172,16 +174,15 @@ fn sweeps_range(loader: &mut Loader<'_>, pending: &Pending) -> Result<bool> {
     Ok(pending.sweeps_range && loader.may_delete_the_rest(true, pending)?)
 }
 
-/// All records of the table or of a range, however it is extracted otherwise. Nothing is published. Rows that are to be written to
-/// the table of a log are ahead of that log, so they come with the position of a copy. Those of files come with
-/// one that knows their load times.
+/// Reads all records of the table or of a range, whatever its `extract`, without committing them. For a CDC table the
+/// rows are ahead of the log, so they come with the position of a copy. For files, the position has their load times.
 pub fn gather_all(
     context: &mut JobContext<'_>,
     loader: &mut Loader<'_>,
     range: Option<Range>,
 ) -> Result<(Pending, Option<Position>)> {
     let (source, options) = (context.source, context.options);
-    // The read of a log's table is its copy, which is whole, and has just the columns that the log has.
+    // Reading a CDC table makes a copy, which is complete and has exactly the columns that the log has.
     let extract = if loader.table.extract == Extract::Log { Extract::Log } else { Extract::Full };
     let whole = Table { extract, range, ..loader.table.clone() };
     let reading = Reading {

@@ -7,7 +7,7 @@ use alluvion_core::{
 
 use super::roots::state_of;
 
-/// The table, with what the destination allows it, and the types of the columns that it has adopted or is about to.
+/// The table's settings, adapted to the destination's capabilities and to the types of any adopted columns.
 pub fn fitted(
     table: &Table,
     name: &TableName,
@@ -15,7 +15,7 @@ pub fn fitted(
     destination: &mut dyn Destination,
 ) -> Result<Table> {
     let mut table = with_adopted_types(table, name, states, destination)?;
-    // A drop folder knows a file's rows by their load time, so each record of a file has to be written.
+    // A drop folder identifies a file's rows by their load time, so even its unchanged records must be written.
     let is_drop_folder = table.source.is_files() && table.extract == Extract::Incremental && table.finds_load_times;
     if is_drop_folder || table.mode.appends() || destination.capabilities().rows != RowAccess::Update {
         table.unchanged = Unchanged::Rewrite;
@@ -51,7 +51,7 @@ fn with_adopted_types(
         return Ok(table);
     }
     let mut stored = destination.tables().columns(name)?.unwrap_or_default();
-    // A type of the other tool's, such as `timestamp(0)`, may round the load times.
+    // An adopted column's type, such as `timestamp(0)`, may round the load times.
     let load_time = table.system_columns.load_time().unwrap_or_default();
     let is_exact = |column: &StoredColumn| {
         column.native.is_none() && matches!(column.ty, Some(Type::Timestamp | Type::TimestampTz))

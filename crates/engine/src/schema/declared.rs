@@ -43,7 +43,7 @@ fn add_typed(shape: &mut Shape, table: &Table, catalog: &Catalog, path: &str, ty
         field.listed = true;
         field.profile.get_or_insert(Profile::of(ty));
     } else {
-        // Where the field lies in an array that this load has not met, its table is not known.
+        // If the field is in an array that this load has not seen, its table is unknown.
         let stored_arrays = (1..catalog.tables.len()).map(|at| catalog.dotted_path(at, &[]));
         let keyed_arrays =
             table.columns.iter().filter(|(_, options)| options.key.is_some()).map(|(array, _)| array.clone());

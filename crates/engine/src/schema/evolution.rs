@@ -21,22 +21,23 @@ pub struct Evolution<'a> {
     /// The names of the schema's tables.
     pub table_names: &'a mut Namespace,
     pub reserved_columns: &'a [&'a str],
-    /// The columns whose markers have to become null, by table and name. None if the destination cannot do that.
+    /// Collects the columns whose stored null markers must become null, by table and name. None if the destination
+    /// cannot do that.
     pub cleared: Option<Vec<(usize, String)>>,
-    /// Drift policies guard a shape that an earlier job has made.
+    /// Drift policies apply only once an earlier job has set the table's schema.
     pub has_had_first_load: bool,
-    /// Looks for a table that already has the name of a new one, and takes it over or refuses.
+    /// Checks whether a new table's name already exists in the destination, and then adopts that table or fails.
     pub adopt: &'a mut dyn FnMut(&TableName, &mut CatalogTable) -> Result<Option<Event>>,
 }
 
-/// Where a table of the load's shape, and each of its fields, lies in the catalog.
+/// The catalog indexes of a table of the load's shape, and of each of its fields.
 #[derive(Debug, Clone)]
 pub struct Placement {
     pub table: usize,
     pub columns: Vec<Option<usize>>,
 }
 
-/// One table's columns while fields are given their places.
+/// One table's columns, while fields are being mapped to them.
 struct Columns {
     names: Namespace,
     by_path: HashMap<Vec<String>, usize>,
@@ -134,7 +135,7 @@ impl Evolution<'_> {
     fn place_fields(&mut self, at: usize, fields: &[Field]) -> Result<Vec<Option<usize>>> {
         let mut columns = self.columns_of(at);
         let has_fields = !columns.is_new || fields.iter().any(Field::exists);
-        // System columns choose their names first, and stand last.
+        // System columns claim their names before the fields do, but are added after them.
         let system = self.missing_system_columns(at, has_fields, &mut columns.names)?;
         let spelling = self.catalog.system_columns;
         for name in [spelling.id_column(), spelling.index_column()] {
@@ -262,7 +263,7 @@ impl Evolution<'_> {
         self.catalog.tables[at].columns.len() - 1
     }
 
-    /// Markers alone leave a column's type open, although they are stored as text for now.
+    /// Null markers such as `n/a` do not decide a column's type. They are stored as text until a typed value arrives.
     fn apply_markers(&mut self, at: usize, place: usize, field: &Field) {
         let column = &mut self.catalog.tables[at].columns[place];
         match (field.profile, &mut self.cleared) {

@@ -8,7 +8,7 @@ use super::preflight::Preconditions;
 const FLAG: &str = "--drop-history";
 
 impl Preconditions {
-    /// It comes after all that could have the table start over.
+    /// Must run after every check that can set `starts_over`.
     pub fn check_history(&mut self, table: &Table, may_drop: bool) -> Result<()> {
         let (name, catalog, keeps) = (self.state.name(), &mut self.state.catalog, table.mode.keeps_history());
         if !catalog.has_history() || table.is_only_compared {

@@ -45,7 +45,7 @@ impl Preconditions {
             };
             let own = own
                 .filter(|sync_state| !sync_state.settings.contains_key("key") && !table.settings.contains_key("key"));
-            // A key that the source has given up may no longer be unique.
+            // Do not suggest keeping a key that the source has dropped, since it may no longer be unique.
             let keep = keep.filter(|_| own.is_none() || is_reordered).unwrap_or_default();
             let also = if self.state.catalog.has_history() { " and --drop-history" } else { "" };
             let hint = format!("{keep}{REFRESH}{also}, which reloads the table, with only what the source has now");
@@ -75,7 +75,7 @@ impl Preconditions {
     }
 }
 
-/// Whether a key names the stored one's fields, as `order_id` names "Order ID".
+/// Whether `key` names the stored key's fields in another spelling, as `order_id` names "Order ID".
 fn is_spelled_otherwise(stored: &CatalogTable, key: &[String]) -> bool {
     let is_other_field = |name: &String| {
         let others = stored.columns.iter().filter(|column| !stored.key_names.contains(&column.name));

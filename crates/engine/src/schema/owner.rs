@@ -27,7 +27,8 @@ pub fn has_same_origin(sync_state: &SyncState, table: &Table) -> bool {
     sync_state.identity.iter().any(is_known) && (has_same_address || sync_state.source_table == source.name)
 }
 
-/// Whether both read a table of one name from a log. A log's own position knows its server, and is refused by any other.
+/// Whether both read a table of the same name from a log. The server need not be compared, since any other server
+/// refuses the log's position.
 fn has_same_log(sync_state: &SyncState, table: &Table) -> bool {
     table.extract == Extract::Log
         && table.source.takes_queries()
@@ -50,12 +51,13 @@ fn is_foreign(sync_state: &SyncState, sync: Option<&str>, table: &Table) -> bool
         && !(sync_state.sync.as_deref() == sync && swaps_table_and_query(sync_state, table))
 }
 
-/// An identity does not tell a database from its clone, nor two accounts of an API. That matters when a second sync joins.
+/// Whether an equal identity could hide another source: a database's clone, or another account of an API. That matters
+/// when a second sync joins a table.
 fn may_be_a_twin(sync_state: &SyncState, table: &Table) -> bool {
     !table.source.identity.is_empty() && (!table.source.takes_queries() || sync_state.origin != table.source.origin)
 }
 
-/// Whether a query has taken the place of a table of the same database, or a table that of a query.
+/// Whether the source has changed from a table to a query of the same database, or the other way round.
 pub fn swaps_table_and_query(sync_state: &SyncState, table: &Table) -> bool {
     let source = &table.source;
     let [then, now] = [&sync_state.origin, &source.origin].map(|origin| origin.ends_with(" query"));
@@ -104,7 +106,7 @@ pub fn is_own(sync_state: &SyncState, sync: Option<&str>, table: &Table) -> bool
     sync_state.sync.as_deref() == sync && !is_foreign(sync_state, sync, table)
 }
 
-/// Whether it is of another sync whose rows this one can never meet.
+/// Whether the sync state belongs to another tenant, whose rows never overlap with this sync's.
 pub fn is_other_tenant(sync_state: &SyncState, sync: Option<&str>, table: &Table) -> bool {
     sync_state.sync.as_deref() != sync && sync_state.tenant.is_apart_from(&table.tenant)
 }
@@ -113,14 +115,16 @@ pub fn own_state<'s>(state: &'s TableState, sync: Option<&str>, table: &Table) -
     state.syncs.iter().find(|sync_state| is_own(sync_state, sync, table))
 }
 
-/// For a shared table whose rows name their jobs, and a sync whose jobs have all read this source.
+/// How to identify this sync's rows in a shared table. None unless rows have a job id, and all the sync's jobs read
+/// this source.
 pub fn own_rows(state: &TableState, sync: Option<&str>, table: &Table) -> Option<OwnRows> {
     let (own, others): (Vec<&SyncState>, Vec<&SyncState>) =
         state.syncs.iter().partition(|sync_state| sync_state.sync.as_deref() == sync);
     let has_one_origin = own.iter().all(|sync_state| is_own(sync_state, sync, table));
     let name =
         sync.filter(|_| table.is_shared && has_one_origin && state.catalog.root().column(&Role::JobId).is_some())?;
-    // A sync of files, or of the same table without its log, relies on this one's deletes. Under `where` those may be no real ones.
+    // A sync of files, or of the same table without its log, relies on this sync's deletes, and so is no rival. Under
+    // `where` it is one, since a delete may only mean that a row stopped matching.
     let is_rival = |sync_state: &&SyncState| {
         let is_other_database = !sync_state.identity.is_empty() && !has_same_origin(sync_state, table);
         is_flat_replica(state, table) && (reads_log(sync_state) || is_other_database || table.condition.is_some())
@@ -132,7 +136,8 @@ pub fn own_rows(state: &TableState, sync: Option<&str>, table: &Table) -> Option
     })
 }
 
-/// Of the syncs that share a table, only one that asks for a database's log sweeps, and only the rows that are known to be its own.
+/// In a shared table, only a CDC sync of a database table without child tables sweeps, and only the rows known to be
+/// its own.
 pub fn may_sweep(state: &TableState, sync: Option<&str>, table: &Table) -> bool {
     !table.is_shared || (is_flat_replica(state, table) && own_rows(state, sync, table).is_some())
 }
@@ -158,7 +163,8 @@ impl Preconditions {
             if !excludes && (!is_foreign || table.is_shared || (other.is_shared && has_loaded)) {
                 continue;
             }
-            // `adopt` stays in a config, so two syncs could take the table in turns, and sweep each other's rows.
+            // `adopt` stays in a config, so two syncs could keep taking the table from each other, and sweep each
+            // other's rows.
             let is_rival = is_foreign && !is_same_sync && (excludes || other.adopts || has_loaded);
             // Appended rows cannot be matched with those that the table has.
             let would_mix = is_foreign && table.mode.appends() && table.extract != Extract::Full;
@@ -181,7 +187,7 @@ impl Preconditions {
         Ok(())
     }
 
-    /// For a change that would empty the table. The other tenants may be unable to load their rows again.
+    /// Refuses a change that would empty a table with other tenants, which may be unable to load their rows again.
     pub(crate) fn spare_other_tenants(&self, sync: Option<&str>, table: &Table, change: &str) -> Result<()> {
         let other = self.state.syncs.iter().find(|other| is_other_tenant(other, sync, table));
         let Some(other) = other.filter(|_| !table.is_only_compared) else { return Ok(()) };
@@ -194,7 +200,8 @@ impl Preconditions {
             .at_key("key"))
     }
 
-    /// Rows that have been loaded under other values of the tenant columns would stay for good.
+    /// Refuses new values of the tenant columns without a refresh, since the rows with the old values would never be
+    /// swept.
     pub(crate) fn check_tenant(&mut self, sync: Option<&str>, table: &Table, full_refresh: bool) -> Result<()> {
         let Some(own) = own_state(&self.state, sync, table) else { return Ok(()) };
         let has_same_values = own.tenant.is_empty() && own.scope == preflight::scope(table, &table.selection);
@@ -215,7 +222,7 @@ impl Preconditions {
         Ok(())
     }
 
-    /// A cleanup takes the rows and values of all syncs, so the others have to load theirs again.
+    /// A cleanup removes the rows and values of all syncs, so the other syncs have to load theirs again.
     pub(crate) fn reset_other_syncs(&mut self, sync: Option<&str>, table: &Table) {
         let (name, Cleanup { columns, tables, .. }) = (self.state.name(), &self.cleanup);
         let starts_over = self.empties_tables(table);
@@ -283,13 +290,14 @@ pub fn forget_position(destination: &mut dyn Destination, state: &TableState, sy
     })
 }
 
-/// What the runs of these of a table's syncs lock.
+/// The names of the locks that these syncs' jobs take on a table.
 pub fn lock_names<'s>(table: &TableName, syncs: impl IntoIterator<Item = &'s SyncState>) -> Vec<TableName> {
     let of_tenants = syncs.into_iter().filter(|own| !own.tenant.is_empty()).map(|own| own.tenant.lock_name(table));
     [table.clone()].into_iter().chain(of_tenants).collect()
 }
 
-/// For work that changes a state. Other tenants may have done so since it was read, and are kept out meanwhile.
+/// Runs `work` on the latest table state. If the table has tenants, this takes the write lock and reads the state
+/// again.
 pub fn with_current_state<T>(
     destination: &mut dyn Destination,
     state: &TableState,

@@ -17,9 +17,10 @@ pub struct Preconditions {
     pub events: Vec<Event>,
     /// See [`alluvion_core::LoadPlan::keys_are_new`].
     pub keys_are_new: bool,
-    /// Why the rows before the stored position may lack something; to follow "because".
+    /// Why the rows loaded so far may be incomplete. Worded to follow "because".
     pub gap: Option<String>,
-    /// What has changed of the settings that choose the rows, so that rows may be absent without having been deleted.
+    /// Names the filter, such as `where`, if it has changed. The extract may then lack rows that the source has not
+    /// deleted.
     pub new_filter: Option<&'static str>,
     /// The table has just been taken over from another source, whose rows it still has.
     pub has_new_origin: bool,
@@ -33,7 +34,7 @@ pub struct Preconditions {
 /// What the job's first load has to take out of the table.
 #[derive(Default, Clone)]
 pub struct Cleanup {
-    /// Every row of `share`.
+    /// Remove every row of `share`.
     pub starts_over: bool,
     pub share: Share,
     pub columns: Vec<(usize, String)>,
@@ -43,12 +44,12 @@ pub struct Cleanup {
     pub history: Option<Catalog>,
 }
 
-/// The rows that a replace or a new start removes.
+/// Which rows a replace or a reload removes.
 #[derive(Default, Clone)]
 pub enum Share {
     #[default]
     Own,
-    /// Those that the sync has loaded under other values of its tenant columns.
+    /// The rows that the sync loaded under earlier values of its tenant columns.
     Earlier(Tenant),
     All,
 }
@@ -85,8 +86,8 @@ pub fn new_state(table: &Table, name: &TableName) -> TableState {
     TableState { version: 0, catalog, syncs: Vec::new(), digests: Digests::default() }
 }
 
-/// Whether a merge would have to match rows by ids that were made for appended rows, and not from their keys. A history
-/// could not number the rows of one key either.
+/// Whether a merge cannot match the stored rows, because they were appended and their ids do not come from their keys.
+/// A history cannot use appended rows at all.
 pub fn has_unmatchable_ids(table: &Table, catalog: &Catalog) -> bool {
     table.merges_by_key()
         && catalog.appended
@@ -112,7 +113,7 @@ pub fn preflight(
     let Some(state) = destination.state().table_state(name)? else {
         let mut state = new_state(table, name);
         let events = Vec::from_iter(adopt_new(table, &state.clone(), name, &mut state.catalog.tables[0], destination)?);
-        // An adopted table's rows go only if the mode says so.
+        // An adopted table's rows are removed only if the mode requires it.
         let cleanup = Cleanup { starts_over: full_refresh && table.mode.appends(), ..Cleanup::default() };
         let mut preconditions =
             Preconditions { cleanup, events, is_refresh: full_refresh, ..Preconditions::new(state) };
@@ -125,7 +126,7 @@ pub fn preflight(
     preconditions.check_keys(sync, table, full_refresh)?;
     preconditions.check_scope(sync, table, full_refresh);
     preconditions.check_selection(rules, full_refresh, destination.capabilities().narrows_types)?;
-    // The reasons so far concern the table as a whole.
+    // The checks so far concern the whole table, so starting over removes the rows of all tenants.
     if preconditions.cleanup.starts_over {
         preconditions.spare_other_tenants(sync, table, "the table's mode or the mask of its key has changed")?;
         preconditions.cleanup.share = Share::All;
@@ -135,7 +136,7 @@ pub fn preflight(
     preconditions.state.digests.are_outdated |= full_refresh && table.tenant.is_empty();
     preconditions.reset_other_syncs(sync, table);
     if preconditions.empties_tables(table) {
-        // No value stays, so types are found afresh where the destination can do that.
+        // No stored value remains, so types are inferred again if the destination can narrow them.
         let catalog = &mut preconditions.state.catalog;
         let narrows = destination.capabilities().narrows_types && preconditions.new_key.is_none();
         catalog.tables.iter_mut().flat_map(|table| &mut table.columns).for_each(|column| column.has_values &= !narrows);
@@ -144,7 +145,8 @@ pub fn preflight(
     Ok(preconditions)
 }
 
-/// Like `adopt`, for a table that the state lacks. The one in the way may be the work of a writer that has overtaken this job.
+/// Like `adopt`, for a table that is not in the state. If the table exists because another writer has just created it,
+/// the error is `Overtaken`.
 pub fn adopt_new(
     table: &Table,
     state: &TableState,
@@ -234,7 +236,7 @@ impl Preconditions {
             {
                 self.gap = Some(format!("column {} of {name} has been dropped in the destination", column.name));
             }
-            // A table without a trace of Alluvion's work is another one of the same name.
+            // A table with none of Alluvion's columns is a different table with the same name.
             let columns = &catalog.tables[at].columns;
             let is_ours = columns
                 .iter()
@@ -251,7 +253,8 @@ impl Preconditions {
         if catalog.tables.iter().all(|table| table.columns.is_empty()) {
             catalog.system_columns = table.system_columns;
         }
-        // PipelineWise's delete flags switch between these two. The columns of the one are then somebody else's.
+        // PipelineWise's delete settings switch between these two presets. The old preset's columns then become
+        // unclaimed.
         let is_pipelinewise = |columns| matches!(columns, SystemColumns::Sdc | SystemColumns::None);
         if table.adopt
             && catalog.system_columns != table.system_columns
@@ -276,7 +279,8 @@ impl Preconditions {
         Ok(())
     }
 
-    /// Notes a change to the settings that choose the rows and fields. To be called while the catalog has the earlier ones.
+    /// Notes a change to the settings that select rows and fields. Must run before `check_selection` updates the
+    /// catalog.
     fn check_scope(&mut self, sync: Option<&str>, table: &Table, full_refresh: bool) {
         let Some(sync_state) = owner::own_state(&self.state, sync, table) else { return };
         let query = if table.source.takes_queries() { "the query" } else { "the request" };
@@ -291,7 +295,7 @@ impl Preconditions {
         {
             (self.gap, self.new_filter) = (Some(format!("{query} has changed")), Some(query));
         }
-        // A list of keys has those of all rows, whatever the filter.
+        // Reconciling lists the keys of all rows, whatever the filter, so a new filter does not affect its sweep.
         if sync_state.has_new_filter && (full_refresh || !table.reconciles()) {
             let condition = table.condition.is_some().then_some("`where`");
             self.new_filter = self.new_filter.or(condition).or(table.source.query.is_some().then_some(query));
@@ -300,7 +304,7 @@ impl Preconditions {
         self.new_filter.take_if(|_| sync_state.unfinished.is_some());
     }
 
-    /// A list of changes and a copy of the present rows cannot be mixed.
+    /// Refuses to mix an appended change log with a copy of the source's current rows.
     fn check_change_list(&mut self, table: &Table, full_refresh: bool) -> Result<()> {
         if let Some(obstacle) = table.log_obstacle.as_ref().filter(|_| table.mode.appends()) {
             return Err(Error::config(format!("the table's changes cannot be appended, because {obstacle}"))
@@ -325,7 +329,7 @@ fn is_system_column(column: &Column) -> bool {
     column.role.system_type().is_some()
 }
 
-/// Gives the columns that are no longer there, and whether one has another type.
+/// Matches a catalog table to its stored columns. Returns the dropped columns, and whether any column has another type.
 fn reconcile_table(table: &mut CatalogTable, stored: Vec<StoredColumn>) -> Result<(Vec<Column>, bool)> {
     let mut is_retyped = false;
     let mut known: std::collections::HashMap<String, Column> =

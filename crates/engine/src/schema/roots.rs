@@ -1,4 +1,4 @@
-//! Gives each table of a sync its place in the destination, so that no two tables share a name.
+//! Gives each table of a sync its name in the destination, so that no two tables share one.
 
 use std::collections::{HashMap, HashSet};
 
@@ -41,7 +41,7 @@ pub fn assign<'a>(
     // Stored names come first, so that a new table never moves an old one.
     let mut recall = |table: &'a Table| {
         let schema = schema_of(table).to_lowercase();
-        // The name that a glob's files share changes as they come and go, but its table stays.
+        // A glob's default name changes as its files come and go, but it keeps its table.
         let of_glob = by_origin
             .remove(&(schema.clone(), &table.source.origin))
             .filter(|(sync_state, _)| table.source.is_named_by_files && sync_state.source_table != table.source.name)
@@ -64,7 +64,8 @@ pub fn assign<'a>(
             _ => wanted_name(table),
         };
         let (names, own) = (taken.of(&schema), names::shorten(&wanted, capabilities.max_name_bytes));
-        // A root of the wanted name is continued or refused. A name with a suffix must be a new one.
+        // An existing root with the wanted name is used, and the preflight may refuse it. A name with a suffix must be
+        // unused.
         let mut name = TableName::new(&schema, names.claim(&wanted));
         loop {
             match states.iter().map(TableState::name).find(|stored| is_same(stored, &name)) {
@@ -82,7 +83,7 @@ pub fn assign<'a>(
     (roots, taken)
 }
 
-/// The root of a table that joins those of a job under way, which have the roots `in_use`.
+/// The root table for a table that joins a running job. `in_use` has the roots of the job's other tables.
 pub fn assign_next<'n>(
     so_far: &SyncSpec,
     table: &Table,

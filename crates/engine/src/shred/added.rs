@@ -18,9 +18,9 @@ use crate::value;
 /// A field with its value in each record.
 struct Added {
     name: String,
-    /// It comes from the config, so a field of the same name in a record is a mistake.
+    /// The field comes from the config, so it is an error if a record has a field of the same name.
     is_configured: bool,
-    /// It stays text, whatever it looks like.
+    /// A tenant column stays text, whatever its value looks like.
     is_tenant: bool,
     form: Form,
     values: StringArray,
@@ -108,7 +108,7 @@ impl Added {
         arrow_array::Array::is_valid(&self.values, record).then(|| Scalar::new(self.form, self.values.value(record)))
     }
 
-    /// For records that have types.
+    /// The values as a typed array, for Arrow and database rows.
     fn typed(&self) -> Result<(Type, ArrayRef)> {
         let profiles =
             self.values.iter().flatten().filter(|_| !self.is_tenant).map(|text| value::read(self.form, text).profile);
@@ -117,7 +117,7 @@ impl Added {
         Ok((ty, value::convert(&(Arc::new(self.values.clone()) as ArrayRef), ty)?))
     }
 
-    /// Whether it is to be added to a record that has or lacks a field of its name.
+    /// Whether to add the field. `is_there` says that the record already has a field of this name.
     fn is_wanted(&self, is_there: bool) -> Result<bool> {
         if is_there && self.is_configured {
             return Err(Error::config(format!("`add_columns` has `{}`, and so has the source", self.name))
@@ -129,7 +129,7 @@ impl Added {
 }
 
 fn absent<'n>(added: Vec<Added>, header: impl Iterator<Item = &'n String> + Clone) -> Result<Vec<Added>> {
-    // A source's column of a like name would take the tenant column's name in the destination.
+    // A source column that differs only in case would take the tenant column's name in the destination.
     let is_it =
         |field: &Added, name: &String| *name == field.name || (field.is_tenant && names::same(name, &field.name));
     let wanted = |field: Added| Ok(field.is_wanted(header.clone().any(|name| is_it(&field, name)))?.then_some(field));
@@ -146,7 +146,7 @@ fn with_cells(cells: &Cells, added: &[Added]) -> Cells {
     wider
 }
 
-/// A record that is no object stays as it is, and is refused by the walk.
+/// A record that is not an object is left as it is. The walk refuses it later.
 fn add_to_json(json: &mut JsonRecords, added: Vec<Added>) -> Result<()> {
     let (mut bytes, mut members) = (Vec::with_capacity(json.bytes.len()), String::new());
     for (at, (span, _)) in json.spans.iter_mut().enumerate() {

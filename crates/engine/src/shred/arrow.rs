@@ -17,7 +17,7 @@ use crate::value::Leaf;
 /// A column, with Arrow's many kinds of list reduced to one. A map is a list of key and value.
 pub enum Column {
     Leaf(Leaf),
-    /// JSON that its database has checked, and that stays as it is spelled.
+    /// JSON that its database has already validated, and that is kept exactly as written.
     Verbatim(Leaf),
     Struct(Option<NullBuffer>, Vec<(String, Column)>),
     List(Option<NullBuffer>, OffsetBuffer<i64>, Box<Column>),
@@ -26,7 +26,7 @@ pub enum Column {
 /// A column tied to its place in the tree.
 enum Bound<'c> {
     Scalar(NodeId, &'c Leaf),
-    /// Text that is a JSON document, and whether it stays one.
+    /// Text that is a JSON document, and whether it is kept whole instead of unpacked.
     Document(NodeId, &'c Leaf, bool),
     /// A value that is written out as JSON.
     Whole(NodeId, &'c Column),
@@ -60,7 +60,7 @@ pub fn shred(batch: &RecordBatch, first_number: u64, shredder: &mut Shredder<'_>
 /// Columns on their way into the tree, row by row.
 pub struct Rows<'c> {
     named: Vec<(String, &'c Column)>,
-    /// Each with its place among the columns.
+    /// The columns that must be walked value by value, each with its index.
     walked: Vec<(usize, Bound<'c>)>,
     masked: MaskedColumns,
     passed: Vec<(NodeId, (ArrayRef, Type))>,
@@ -94,7 +94,7 @@ impl<'c> Rows<'c> {
         Self { named, walked, masked, passed, kept: Vec::new(), text: String::new() }
     }
 
-    /// Gives the root row that the record has become, if any.
+    /// Walks one record, and returns its root row if it was kept.
     pub fn record(&mut self, row: usize, number: u64, shredder: &mut Shredder<'_>) -> Result<Option<u32>> {
         let keeps_nulls = shredder.change != Change::Upsert;
         let walk = |tree: &mut Tree<'_>| {
@@ -215,7 +215,8 @@ fn write_object<'c>(members: impl Iterator<Item = (&'c String, &'c Column)>, row
     json.push('}');
 }
 
-/// Also makes every column and table of the source's schema exist.
+/// Ties a column to its node. Also lists every column and table of the source's schema, so that they exist without
+/// values.
 fn bind<'c>(column: &'c Column, node: NodeId, tree: &mut Tree<'_>) -> Bound<'c> {
     let rule = tree.nodes[node].rule;
     let is_document = |leaf: &Leaf| leaf.ty.is_some_and(|ty| is_json(ty) || (ty == Type::Text && rule.holds_json));
@@ -289,7 +290,7 @@ fn walk(bound: &Bound<'_>, row: usize, depth: usize, tree: &mut Tree<'_>, text: 
     }
 }
 
-/// A nested value has become JSON on its way through the masks, and so may one that was null.
+/// Walks a value after masking. Masking turns a nested value into JSON, and may do the same to a null.
 fn walk_masked(bound: &Bound<'_>, value: Scalar<'_>, tree: &mut Tree<'_>) -> Walk {
     let (node, stays) = match *bound {
         Bound::Scalar(node, leaf) => {

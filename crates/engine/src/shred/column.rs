@@ -52,7 +52,7 @@ impl ColumnBuilder {
         self.rows.is_empty()
     }
 
-    /// The value of a row, if that is the last row to have one.
+    /// The value of `row`, if that is the last row with a value.
     pub fn text_at(&self, row: u32) -> Option<&str> {
         (self.rows.last() == Some(&row)).then(|| self.texts.get(self.rows.len() - 1))
     }
@@ -77,7 +77,7 @@ impl ColumnBuilder {
         (self.field.profile, self.field.native, self.is_fixed) = (Some(Profile::any(ty)), native, true);
     }
 
-    /// Takes a typed array that has a place for every row.
+    /// Takes a typed array that has an entry for every row.
     pub fn set_typed(&mut self, array: ArrayRef, ty: Type) {
         if !self.is_fixed {
             self.field.profile = Some(value::profile_of_array(&array, ty));

@@ -11,7 +11,7 @@ use sqlparser::tokenizer::{Token, Tokenizer};
 
 use crate::value::Ordered;
 
-/// A chain of operators is walked by recursion.
+/// Limits a condition's length, since a chain of operators is walked by recursion.
 const MOST_WORDS: usize = 1500;
 
 #[derive(Debug)]
@@ -20,7 +20,7 @@ pub enum Condition {
     Any(Vec<Condition>),
     Not(Box<Condition>),
     IsNull(Operand),
-    /// Not unknown, and true.
+    /// SQL's `IS TRUE`, for which unknown is false.
     IsTrue(Box<Condition>),
     Equal(Operand, Operand),
     Less(Operand, Operand),
@@ -33,7 +33,7 @@ pub enum Condition {
 
 #[derive(Debug, Clone)]
 pub enum Operand {
-    /// By its place among the fields that the shredder watches.
+    /// An index into the fields that the shredder watches.
     Field(usize),
     Literal(Form, String),
     Null,
@@ -46,11 +46,12 @@ pub enum Piece {
     AnyRun,
 }
 
-/// True, false, or SQL's unknown. The error is the place of a field whose value has no order against the other side.
+/// True, false, or SQL's unknown. The error has the index of a field whose value cannot be compared with the other
+/// side.
 type Verdict = Result<Option<bool>, Option<usize>>;
 
 impl Condition {
-    /// `watch` gives each field its place.
+    /// `watch` registers a field, and returns its index.
     pub fn parse(text: &str, watch: &mut dyn FnMut(&str) -> usize) -> Result<Self> {
         let is_nesting = |token: &&Token| {
             !matches!(token, Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_))
@@ -81,7 +82,7 @@ impl Condition {
             Operand::Literal(form, text) => Some(Scalar::new(*form, text)),
             Operand::Null => None,
         };
-        // Beside a number or a date, `n/a` is null.
+        // Compared with a number or a date, a marker such as `n/a` counts as null.
         let is_null_beside = |own: Scalar<'_>, other: Scalar<'_>| {
             own.form == Form::Marker && crate::value::read(other.form, other.text).profile.ty != Type::Text
         };
@@ -126,7 +127,7 @@ impl Operand {
     }
 }
 
-/// Values of one kind compare as that kind. Otherwise a true number or boolean decides how the other is read.
+/// Values of one kind compare as that kind. Otherwise a typed boolean or number decides how the other value is read.
 pub fn compare(a: Scalar<'_>, b: Scalar<'_>) -> Option<Ordering> {
     let (x, y) = (Ordered::new(a.form, a.text), Ordered::new(b.form, b.text));
     let either = |is: fn(Form) -> bool| is(a.form) || is(b.form);

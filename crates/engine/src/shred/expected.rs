@@ -8,14 +8,14 @@ use crate::value::ANY_NUMBER;
 #[derive(Debug, Clone, Copy)]
 pub struct Expected<'r> {
     pub column: &'r ColumnType,
-    /// A value of another kind makes its record bad, and does not make the column text.
+    /// A value of another kind makes a bad record, instead of widening the column to text.
     pub is_declared: bool,
 }
 
 const JSON: &ColumnType = &ColumnType { ty: Type::Json, native: None };
 
 impl Expected<'_> {
-    /// What the values are read as.
+    /// The type as which values are read.
     pub fn ty(self) -> Type {
         if self.takes_any_number() { ANY_NUMBER } else { self.column.ty }
     }
@@ -26,7 +26,8 @@ impl Expected<'_> {
 }
 
 impl<'r> FieldRule<'r> {
-    /// Adds what is known beside the config. `root_path` is set for a field of the root table.
+    /// Adds the type expected from an adopted column or the source's schema. `root_path` is set for a field of the root
+    /// table.
     pub fn expecting(
         mut self,
         rules: &'r Rules<'r>,
@@ -54,7 +55,7 @@ impl<'r> FieldRule<'r> {
             _ => None,
         };
         self.is_spread = matches!(declared, Some(Declared::Object { is_spread: true, .. }));
-        // Text that the source declares may be anything, also where the column has been something narrower so far.
+        // A field declared as text may hold anything, even if its adopted column has a narrower type.
         let is_declared = said.is_some_and(|said| {
             !matches!(said.ty, Type::Text | Type::Json) || said.native.as_ref().is_some_and(NativeType::is_number)
         });

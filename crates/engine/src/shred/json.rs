@@ -28,7 +28,7 @@ fn record(bytes: &[u8], tree: &mut Tree<'_>) -> Walk {
         Halt::Syntax(Problem::new("the record is not valid UTF-8").hint("name the file's encoding with `encoding`"))
     })?;
     let Some(masks) = &tree.rules.masks else { return object(text, tree) };
-    // Bad syntax makes a bad record, not a mask that fails.
+    // Check the syntax first, so that invalid JSON is a bad record and not a fatal mask error.
     let mut parser = Jiter::new(text.as_bytes()).with_allow_inf_nan();
     parser.next_skip().and_then(|()| parser.finish()).map_err(|error| syntax(text, &error))?;
     let (mut cell, strings) = (Cell::json(text.to_owned()), tree.strings);

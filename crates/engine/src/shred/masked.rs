@@ -6,10 +6,10 @@ use super::{Halt, Walk};
 
 /// The columns that masks change or test.
 pub struct MaskedColumns {
-    /// Their places among all columns, ascending, and their names in the config.
+    /// The columns' indexes, ascending. `names` has their names in the config.
     places: Vec<usize>,
     names: Vec<String>,
-    /// For each of all columns: its place among these, if masks change it.
+    /// For every column of the source: its index in `places`, if masks change it.
     changed: Vec<Option<usize>>,
     raw: Vec<Cell>,
     masked: Vec<Cell>,
@@ -30,7 +30,7 @@ impl MaskedColumns {
         self.changed[column].is_some()
     }
 
-    /// Starts a row, of which `value` gives each column.
+    /// Masks the next row. `value` returns each column's cell.
     pub fn apply(&mut self, value: impl Fn(usize) -> Cell, keeps_nulls: bool, tree: &mut Tree<'_>) -> Walk {
         let Some(masks) = &tree.rules.masks else { return Ok(()) };
         self.masked = self.places.iter().map(|&at| value(at)).collect();
@@ -56,7 +56,7 @@ pub fn apply(masks: &Masks<'_>, record: Record<'_>, keeps_nulls: bool, tree: &mu
     masks.apply(record, keeps_nulls, &mut |path| tree.meet(path)).map_err(|error| Halt::Fatal(error).into())
 }
 
-/// `where` and the delete flag go by the source's own values.
+/// Gives the watched fields their unmasked values, which `where` and the delete flag must see.
 pub fn watch_raw(mut raw: impl FnMut(&str) -> Cell, tree: &mut Tree<'_>) {
     let rules = tree.rules;
     for &at in &rules.masked_watches {

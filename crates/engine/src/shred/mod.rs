@@ -32,13 +32,14 @@ use crate::value::ids::RootId;
 #[repr(u8)]
 pub enum Op {
     Upsert,
-    /// A delete that is stored, flagged.
+    /// A soft delete, whose row is stored with its flag set.
     Flag,
-    /// A delete of which only the key counts. Where there is none, the old row of an update.
+    /// A delete of which only the key is used. In a table without a key, the old row of an update.
     Remove,
     /// A key that the sweep must spare.
     Protect,
-    /// The old key of a moved row where deletes are ignored. It is there only to be inherited from.
+    /// The old key of a row whose key changed, when deletes are ignored. It only passes unsent values on to the new
+    /// row.
     Pass,
 }
 
@@ -46,21 +47,21 @@ pub enum Op {
 #[derive(Default)]
 pub struct Version {
     pub id: RootId,
-    /// Its root row; none if `where` left it out, which still outdates earlier versions.
+    /// The version's root row. None if `where` left it out; it then still outdates earlier versions.
     pub row: Option<u32>,
     pub is_delete: bool,
-    /// It lacks values that the key's previous version has.
+    /// The log left out values, which must come from the key's previous version.
     pub inherits: bool,
-    /// In a history, a log's change has its transaction here.
+    /// The cursor as sortable bytes. For a log's change in a history, its transaction.
     pub cursor: Vec<u8>,
 }
 
 #[derive(Default)]
 pub struct Shredded {
     pub read_at: Timestamp,
-    /// Set if the source has chosen it.
+    /// The rows' load time, if the source has chosen it.
     pub loaded_at: Option<LoadTime>,
-    /// How many halves of characters have been replaced.
+    /// How many unpaired surrogates were replaced by U+FFFD.
     pub half_characters: u64,
     /// The root first, and every table after its parent.
     pub tables: Vec<ShreddedTable>,
@@ -70,17 +71,17 @@ pub struct Shredded {
     pub versions: Vec<Version>,
     /// The root row and the column of each value that a log did not send, in the order of rows.
     pub unsent: Vec<(u32, usize)>,
-    /// The root rows that hold the old key of the next one, and pass their earlier version's values on to it.
+    /// The root rows that hold the old key of the following row, and pass their unsent values on to it.
     pub moved: Vec<u32>,
     /// When each root row's change was committed, if the source says so.
     pub committed_at: Vec<i64>,
     /// For a table that keeps each change: what the log says of each root row.
     pub logged: Vec<Logged>,
-    /// For a history that is not from a log: when each root row says that it changed.
+    /// For a history that is not from a log: each root row's time of change, by its cursor or delete marker.
     pub changed_at: Vec<Option<i64>>,
     /// When each root row was read, if the source says so.
     pub row_read_at: Vec<i64>,
-    /// Each with its key's values, if they could be read.
+    /// Each rejected record with its key's values, if they could be read.
     pub rejected: Vec<(Rejected, Option<Vec<String>>)>,
     pub read: u64,
     pub ignored_deletes: u64,
@@ -92,7 +93,7 @@ pub struct Shredded {
     pub schema: Vec<(String, String)>,
     /// The names of a database table's columns, in their order.
     pub column_order: Vec<String>,
-    /// The same for a source that is no database, whose blocks may differ in that.
+    /// The column names of a source that is not a database. They may differ from block to block.
     pub file_header: Option<Vec<String>>,
 }
 
@@ -100,7 +101,7 @@ pub struct ShreddedTable {
     pub parent: Option<usize>,
     pub path: Vec<String>,
     pub config_path: String,
-    /// The source's schema has it, so it exists even without rows.
+    /// The source's schema has this table, so it exists even without rows.
     pub listed: bool,
     pub rows: usize,
     pub parent_rows: UInt32Array,
@@ -113,13 +114,13 @@ pub struct ShreddedTable {
 /// What is known of one field.
 #[derive(Debug, Clone, Default)]
 pub struct Field {
-    /// From the table's row.
+    /// The path from the table's row.
     pub path: Vec<String>,
-    /// From the record, as the config names it.
+    /// The dotted path from the record, as the config names it.
     pub config_path: String,
-    /// Its place in the table's key.
+    /// The field's index in the table's key.
     pub key_part: Option<usize>,
-    /// The source's header or schema has it, so its column exists even without values.
+    /// The source's header or schema has this field, so its column exists even without values.
     pub listed: bool,
     pub profile: Option<Profile>,
     pub native: Option<NativeType>,
@@ -127,13 +128,13 @@ pub struct Field {
     pub finer_than_micros: u64,
     /// Empty texts in a field of another declared type, which have become null.
     pub blanks: u64,
-    /// How many dates that no calendar has have become null, and the first of them.
+    /// How many invalid dates became null, and the first of them.
     pub unreal_dates: Option<(u64, String)>,
-    /// Likewise, of its [markers](alluvion_core::Form::Marker).
+    /// How many values are [null markers](alluvion_core::Form::Marker), and the first of them.
     pub markers: Option<(u64, String)>,
-    /// Its values are cells of a CSV file or a sheet.
+    /// The values are cells of a CSV file or a sheet.
     pub has_cells: bool,
-    /// Some of them are not written the plain way.
+    /// The source has rewritten some values, such as `1.234,50` to `1234.50`.
     pub is_respelled: bool,
 }
 
@@ -198,7 +199,7 @@ pub fn shred(mut block: Block, rules: &Rules<'_>) -> Result<Shredded> {
     Ok(Shredded { half_characters, loaded_at: block.file.as_ref().map(|file| file.loaded_at), ..shredder.finish()? })
 }
 
-/// Typed rows say for themselves whether they have all columns.
+/// The header of cells or Arrow rows. Database rows may lack columns, so `typed::shred` notes theirs.
 fn header_of(records: &Records) -> Vec<String> {
     match records {
         Records::Cells(cells) => cells.header().to_vec(),

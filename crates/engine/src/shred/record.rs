@@ -11,12 +11,13 @@ use super::{Halt, Op, Problem, Shredded, Version, Walk};
 use crate::value;
 use crate::value::{Ordered, ids};
 
-/// No clock or time zone is a day ahead. A later time is a typo or stands for "never", and would hold up all versions after it.
+/// How far in the future a version's time may be: more than any clock error or time zone. A later time is a typo or
+/// means "never", and would delay all later versions.
 const MOST_MICROS_AHEAD: i64 = 86_400_000_000;
 
 pub struct Shredder<'r> {
     pub tree: Tree<'r>,
-    /// What the source says that the next record stands for.
+    /// The kind of change of the next record.
     pub change: Change,
     /// See [`Version::inherits`].
     pub inherits: bool,
@@ -25,7 +26,7 @@ pub struct Shredder<'r> {
     pub shredded: Shredded,
     has_header: bool,
     place: &'r str,
-    /// Of the records that are still to come.
+    /// The read times of the remaining records.
     read_at: std::slice::Iter<'r, i64>,
     encoded_key: String,
 }
@@ -55,7 +56,7 @@ impl<'r> Shredder<'r> {
         }
     }
 
-    /// Walks one record, and says whether it has become a row. `content` is asked for only if it is bad.
+    /// Walks one record, and returns whether it became a row. `content` is called only for a bad record.
     pub fn record(
         &mut self,
         number: u64,
@@ -101,7 +102,7 @@ impl<'r> Shredder<'r> {
         if table.matches_whole_rows() {
             return Ok(match (self.change, is_delete) {
                 _ if matches != Some(true) => Action::Filtered,
-                // The source's own flag only says that the row is not to be live, before a change and after it.
+                // A row with the source's own delete flag is never stored as live, so it is neither added nor removed.
                 _ if self.is_delete()? => Action::Filtered,
                 (Change::Moved, _) => Action::Keep(Op::Remove),
                 (_, true) if table.deletes == Deletes::Ignore => Action::IgnoredDelete,
@@ -109,9 +110,10 @@ impl<'r> Shredder<'r> {
                 (_, false) => Action::Keep(Op::Upsert),
             });
         }
-        // No sweep follows a log, so it has to delete a row that stops matching; but one that never matched stays out.
+        // No sweep follows a log, so a row that stops matching `where` must be deleted here. Delete only by key, so
+        // that a row that never matched is not stored.
         let only_removes = self.logged.is_some() && table.condition.is_some() && (is_delete || !is_wanted);
-        // A history has the row's values already.
+        // A history already has the row's values, so a logged delete needs only the key.
         let only_removes =
             only_removes || (table.mode.keeps_history() && self.logged.is_some() && self.change != Change::Upsert);
         Ok(match (is_delete, is_wanted, table.mode, table.deletes) {
@@ -135,7 +137,7 @@ impl<'r> Shredder<'r> {
         Some(self.tree.watched(self.tree.rules.delete_marker?)?.text)
     }
 
-    /// A watched field that is never text, so that a marker in it is null.
+    /// The value of a watched field that is never text, so a marker such as `n/a` counts as null.
     fn value_of(&self, at: usize) -> Option<Scalar<'_>> {
         self.tree.watched(at).filter(|value| value.form != Form::Marker)
     }

@@ -20,7 +20,8 @@ pub struct Rules<'t> {
     pub stored_type: fn(Type) -> Type,
     pub masks: Option<Masks<'t>>,
     pub condition: Option<Condition>,
-    /// The fields that decide what becomes of a record, whether or not they are loaded. The next five are places in it.
+    /// The fields that decide what becomes of a record, whether or not they are loaded. The next five fields index this
+    /// list.
     pub watched: Vec<String>,
     pub cursor: Vec<usize>,
     /// The field that may tell when a version of a history began.
@@ -67,7 +68,8 @@ impl<'t> Rules<'t> {
             })
         };
         let condition = table.condition.as_deref().map(|text| Condition::parse(text, &mut watch)).transpose()?;
-        // A log's own order decides, and a database gives each key once.
+        // The cursor orders the versions of a key. That is not needed for a log, which is in order, or for a unique
+        // key.
         let ordering = table.cursor.iter().filter(|_| table.extract != Extract::Log && !table.has_unique_key());
         let cursor = ordering.map(|field| watch(field)).collect();
         let time_cursor = table.cursor.first().filter(|_| table.mode.keeps_history()).map(|field| watch(field));
@@ -102,7 +104,8 @@ impl<'t> Rules<'t> {
         let options = self.table.columns.get(config_path);
         let (declared, nested) = (options.and_then(|options| options.ty), options.and_then(|options| options.nested));
         let always_json = nested == Some(Nested::Json) || declared == Some(Type::Json);
-        // Where deletes have a column for their time, or leave no trace, their marker is no field.
+        // The delete marker is not loaded if the system columns already hold the time of a delete (`sdc`), or keep
+        // nothing (`none`).
         let is_spent = self.table.source.delete_marker == Some(config_path)
             && matches!(self.table.system_columns, SystemColumns::Sdc | SystemColumns::None);
         let loaded = self.table.selection.keeps(config_path) && !is_spent;
@@ -200,8 +203,8 @@ fn map_hint<'a>(paths: impl Iterator<Item = &'a str>, limit: &str) -> String {
     }
 }
 
-/// The name by which the config means each column of a header. People write `order_id` for "Order ID", and
-/// spreadsheets change case, so a configured name that the header lacks means the one column that resembles it.
+/// The config's name for each column of a header. People write `order_id` for "Order ID", and spreadsheets change case.
+/// So a configured name that the header lacks is matched to a similar column, if there is exactly one.
 pub fn config_names(rules: &Rules<'_>, header: &[&str]) -> Vec<String> {
     let mut names: Vec<String> = header.iter().map(|name| (*name).to_owned()).collect();
     let is_absent = |field: &&String| !header.iter().any(|name| is_within(field, name));

@@ -1,4 +1,5 @@
-//! Half a character in JSON, as when a program has cut a string inside an emoji. No UTF-8 can hold it, so it becomes U+FFFD.
+//! Unpaired surrogates in JSON, as when a program has cut a string inside an emoji. UTF-8 cannot hold them, so they
+//! become U+FFFD.
 
 use memchr::memmem;
 

@@ -25,10 +25,11 @@ pub struct Node<'r> {
     column: Option<usize>,
     element: Option<NodeId>,
     members: HashMap<String, NodeId>,
-    /// Records mostly repeat their order of keys, so each node remembers which came first in it and which after it.
+    /// Records mostly repeat their order of keys. So a node remembers its first member and its next sibling, which
+    /// saves hash lookups.
     first_member: Option<NodeId>,
     next_member: Option<NodeId>,
-    /// The last object that had this member.
+    /// The serial number of the last object that had this member, to detect a repeated key.
     last_object: u64,
 }
 
@@ -98,7 +99,7 @@ impl<'r> Tree<'r> {
         }
     }
 
-    /// The columns of an array's table wait for its first element.
+    /// Creates the columns that the source declares for a node. Those of an array's table wait for its first element.
     fn list_declared(&mut self, node: NodeId) {
         let rule = self.nodes[node].rule;
         match rule.source_says {
@@ -246,7 +247,7 @@ impl<'r> Tree<'r> {
         }
     }
 
-    /// The place of the field's column among those of its table, if it has one.
+    /// The index of the field's column among those of its table, if it has one.
     pub fn place_of(&self, node: NodeId) -> Option<usize> {
         let Node { table, column, .. } = self.nodes[node];
         Some(self.columns[..column?].iter().filter(|column| column.table == table).count())
@@ -269,7 +270,7 @@ impl<'r> Tree<'r> {
     fn add_column(&mut self, node: NodeId) -> usize {
         let node = &mut self.nodes[node];
         let key_part = node.rule.key_part;
-        // `{"a.b": 1}` and `{"a": {"b": 1}}` both answer to the key `a.b`, and a key has one column.
+        // `{"a.b": 1}` and `{"a": {"b": 1}}` both match the key `a.b`, so they share one column.
         let column = key_part
             .map_or(self.columns.len(), |part| *self.tables[node.table].key[part].1.get_or_insert(self.columns.len()));
         if column == self.columns.len() {
@@ -314,7 +315,7 @@ impl<'r> Tree<'r> {
         if ty != Type::Uuid {
             return self.store(node, declared);
         }
-        // A UUID reaches the destination as text, so it needs the spelling that all of them read.
+        // A UUID reaches the destination as text, so it needs the canonical spelling that every destination accepts.
         let mut canonical = String::new();
         let form = value::write_key(declared, &mut canonical);
         self.store(node, Scalar::new(form, &canonical))
@@ -446,7 +447,7 @@ impl<'r> Tree<'r> {
         }
     }
 
-    /// Gives each value of the key of the table's current row. The error is a key field that has none.
+    /// Calls `part` with each key value of the table's current row. The error names a key field that has no value.
     pub fn read_key(&self, table: usize, mut part: impl FnMut(&str)) -> Result<(), String> {
         let table = &self.tables[table];
         for (field, column) in &table.key {

@@ -33,7 +33,7 @@ pub fn destination_names(sync: &SyncSpec, destination: &mut dyn Destination) -> 
 pub struct Claims(HashMap<TableName, Vec<SyncState>>);
 
 impl Claims {
-    /// Refuses a table as a run would after those syncs.
+    /// Refuses a table that a job would refuse once the syncs checked so far had run.
     fn add(&mut self, sync: Option<&str>, table: &Table, name: &TableName) -> Result<()> {
         let syncs = self.0.entry(name.clone()).or_default();
         let state = TableState { syncs: syncs.clone(), ..preflight::new_state(table, name) };
@@ -52,7 +52,7 @@ pub fn check_destination(
     let capabilities = destination.capabilities();
     let names = match destination_names(sync, destination) {
         Ok(names) => names,
-        // A missing right explains why the state cannot be read.
+        // If the state cannot be read, a missing privilege is the more useful error.
         Err(error) => return Some(destination.check(&[])?).filter(|missing| !missing.is_empty()).ok_or(error),
     };
     let schemas: BTreeSet<&str> = names.iter().map(|name| name.schema.as_str()).collect();

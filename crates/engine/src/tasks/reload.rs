@@ -78,8 +78,8 @@ fn check_range(table: &Table, range: &Range) -> Result<()> {
     Err(Error::config(message).hint(hint))
 }
 
-/// A database may take a bound that is not a valid value of its column, or bounds in the wrong order, and just give no rows. An API
-/// has its own spellings, so its connector checks those.
+/// Checks the bounds first, since a database may just return no rows for invalid or reversed ones. An API has its own
+/// formats, so its connector checks those.
 fn check_bounds(table: &Table, range: &Range, catalog: &Catalog) -> Result<()> {
     for field in range.fields.iter().filter(|_| table.source.takes_queries()) {
         let ty = type_of(field, catalog);
@@ -110,7 +110,7 @@ fn type_of(field: &str, catalog: &Catalog) -> Option<Type> {
         .map(|column| column.ty())
 }
 
-/// For a column without a time zone, some databases would drop a bound's offset. So it is given in UTC.
+/// Converts the bounds to UTC for a column without a time zone, since some databases would drop their offset.
 fn as_read(table: &Table, range: &Range, catalog: &Catalog) -> Range {
     let lacks_zone = range.fields.iter().any(|field| type_of(field, catalog) == Some(Type::Timestamp));
     let in_utc = |bound: String| match bound.parse::<Timestamp>() {
@@ -120,7 +120,7 @@ fn as_read(table: &Table, range: &Range, catalog: &Catalog) -> Range {
     Range { start: in_utc(range.start.clone()), end: range.end.clone().map(in_utc), ..range.clone() }
 }
 
-/// The source's collation is not known, so texts count as reversed only if they are that in each usual order.
+/// The source's collation is unknown, so text bounds count as reversed only if they are in every usual order.
 fn is_reversed(start: &str, end: &str, ty: Option<Type>) -> bool {
     let as_numbers = number(start).zip(number(end)).map(|(start, end)| start >= end);
     match (time(start), time(end)) {
@@ -132,13 +132,13 @@ fn is_reversed(start: &str, end: &str, ty: Option<Type>) -> bool {
     }
 }
 
-/// One without an offset counts as UTC.
+/// A time without an offset counts as UTC.
 fn time(text: &str) -> Option<Timestamp> {
     let in_utc = || Offset::UTC.to_timestamp(text.parse().ok()?).ok();
     text.parse().ok().or_else(in_utc).filter(|_| text.contains('-'))
 }
 
-/// With its whole value, which tells apart what a double cannot.
+/// Also returns the number as an integer, to order large values that are equal as doubles.
 fn number(text: &str) -> Option<(f64, i128)> {
     let number = text.parse().ok().filter(|number: &f64| number.is_finite())?;
     Some((number, text.parse().unwrap_or(number as i128)))

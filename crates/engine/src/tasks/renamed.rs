@@ -1,7 +1,7 @@
-//! Hands the tables, the log and the jobs of a sync to its new name.
+//! Moves the tables, the log and the jobs of a sync to its new name.
 //!
-//! A sync has been renamed if it is to load all the tables of a name that its project no longer has, from the same source.
-//! One that would take only some of them is more likely of another project.
+//! A sync counts as renamed if it loads, from the same source, all tables of a sync that the project no longer has. If
+//! it would load only some of them, the other sync probably belongs to another project.
 
 use alluvion_core::{Commit, Destination, Result, SharedCheckpoint, SyncState, Table, TableName, TableState};
 
@@ -10,7 +10,7 @@ use crate::schema::{owner, preflight, roots};
 
 pub struct Renamed {
     pub former_name: String,
-    /// Each with the name of its lock.
+    /// Each table's state, with the name of its lock.
     tables: Vec<(TableState, TableName)>,
     checkpoints: Vec<SharedCheckpoint>,
 }
@@ -42,7 +42,7 @@ pub fn find_renamed(sync: &SyncSpec, project: &[String], destination: &mut dyn D
                 || last_job.iter().flat_map(|job| &job.tables).any(|outcome| outcome.name == name);
             is_in_use && state.sync_state(Some(former)).is_some() && tables.iter().all(|(own, _)| own.name() != name)
         };
-        // A sync has one log, and the other would be left with nobody to read it.
+        // A sync has only one log. If both names have one, nothing would read the other.
         if !states.iter().any(is_left_behind) && (!has_own || checkpoints.is_empty()) {
             return Ok(Some(Renamed { former_name: former.clone(), tables, checkpoints }));
         }
@@ -50,7 +50,8 @@ pub fn find_renamed(sync: &SyncSpec, project: &[String], destination: &mut dyn D
     Ok(None)
 }
 
-/// Whether it has loaded the same rows in the same way. Under `for_each`, a tenant's new value also renames its sync.
+/// Whether the former sync loaded the same rows in the same way. The tenant's values may differ, since under `for_each`
+/// a new value also renames the sync.
 fn loads_alike(sync_state: &SyncState, table: &Table) -> bool {
     let mut as_then = table.clone();
     for (field, value) in sync_state.tenant.values() {
@@ -63,7 +64,7 @@ fn loads_alike(sync_state: &SyncState, table: &Table) -> bool {
 }
 
 impl Renamed {
-    /// The tables come last, since it is by them that the next run finds a rename that a crash has cut short.
+    /// The table states are renamed last, so that the next job still detects a rename that a crash interrupted.
     pub fn store(&self, name: &str, destination: &mut dyn Destination) -> Result<()> {
         destination.state().lock(&Vec::from_iter(self.tables.iter().map(|(_, lock)| lock.clone())))?;
         destination.history().rename_sync(&self.former_name, name)?;

@@ -38,14 +38,14 @@ pub fn run(
 #[derive(Clone, Copy)]
 pub enum Task<'t> {
     Sync,
-    /// This work, for each table by itself, however the sync reads it.
+    /// Runs this work on each table separately, whatever its `extract`.
     Each(&'t lanes::Work<'t>),
 }
 
 /// What lasts from one of a job's [rounds](crate::job::rounds) to the next.
 struct Run<'a> {
     task: Task<'a>,
-    /// These three are the first round's. A later round may have others.
+    /// The first round's sync, source and options. Later rounds may use others.
     sync: &'a SyncSpec,
     source: &'a dyn Source,
     options: &'a RunOptions,
@@ -213,7 +213,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Also gives the present time, which is the job's start unless the job continues an earlier run.
+    /// Records the job's start. Returns its stamp and the current time, which differ if it continues an earlier job.
     fn start(&mut self, states: &[TableState], loaders: &mut [Loader<'_>]) -> Result<(JobStamp, Timestamp)> {
         let Self { sync, options, .. } = *self;
         let resumable = if matches!(self.task, Task::Sync) && !options.dry_run { states } else { &[] };
@@ -273,7 +273,7 @@ fn run_alone(task: Task<'_>, context: &mut JobContext<'_>, loader: &mut Loader<'
     }
 }
 
-/// Reports the result of a table that was loaded by itself. Returns false if a signal has ended the job.
+/// Reports the result of a table that commits by itself. Returns false if a signal has ended the job.
 fn report_table(context: &mut JobContext<'_>, loader: Loader<'_>, result: Result<()>) -> bool {
     let _span = tracing::info_span!("table", table = %loader.name).entered();
     let is_stopped = result.is_err() && context.options.stop.is_requested();
@@ -282,7 +282,7 @@ fn report_table(context: &mut JobContext<'_>, loader: Loader<'_>, result: Result
             context.note_loaded(&loader);
             context.report(vec![loader], None);
         }
-        // A signal is the usual end of a job that follows.
+        // A signal is the normal way to end a job that follows a log, so it is no failure.
         Err(_) if is_stopped && context.rounds.is_following() => context.report(vec![loader], None),
         Err(error) => context.fail(loader, error),
     }
@@ -297,7 +297,7 @@ fn warn_of_unread_log(context: &mut JobContext<'_>, tables: &[TableName]) {
     }
 }
 
-/// The time, as exactly as destinations store it.
+/// The current time, cut to the microseconds that destinations store.
 fn now() -> Timestamp {
     let now = Timestamp::now();
     Timestamp::from_microsecond(now.as_microsecond()).unwrap_or(now)

@@ -1,4 +1,4 @@
-//! `verify`: a full load whose rows the destination compares with its own, and writes at most where they differ.
+//! `verify`: a full extract that the destination compares with its rows. A repair then writes only the differences.
 
 use alluvion_core::{
     Compare, Deletes, Destination, Drift, Error, LoadPlan, Mode, Part, Position, Result, RowAccess, Source, SyncState,
@@ -76,7 +76,7 @@ fn verify_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>, limit: us
             comparison.repaired = comparison.total();
             loader.done.comparison = Some(comparison);
         } else {
-            // The changes of shape that a load would make have not been made.
+            // A comparison makes no schema changes, so drop their events.
             record.events.retain(|event| event.kind.is_warning());
             loader.note_commit(loader.preconditions.state.clone(), record);
         }
@@ -102,7 +102,8 @@ fn check_repairable(loader: &Loader<'_>) -> Result<()> {
     Err(Error::conflict(format!("the table cannot be repaired: {reason}")).hint(hint))
 }
 
-/// A repair is no run of the sync, whose settings stay as they are. So does its position, unless the repair is a copy.
+/// Keeps the sync's stored settings, since a repair or a reload is not a run of the sync. The position is kept too,
+/// unless there is a new one in `copy`.
 pub(crate) fn keep_sync_state(plan: &mut LoadPlan, stored: Option<&SyncState>, copy: Option<Position>) {
     if let Some((new, stored)) = plan.state.syncs.last_mut().zip(stored) {
         let SyncState { job_id, extracted_at, loaded_at, .. } = new.clone();

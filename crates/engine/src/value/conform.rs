@@ -1,4 +1,4 @@
-//! Gives a value the type that its source declares, or that its adopted column has, where that changes nothing.
+//! Gives a value the type that its source declares, or that its adopted column has, if that does not change the value.
 
 use alluvion_core::{Form, Scalar, Type};
 
@@ -19,7 +19,7 @@ pub fn conform(scalar: Scalar<'_>, ty: Type) -> Option<Scalar<'_>> {
         (Type::Boolean, _) => parse_boolean(text).and_then(|_| typed(ty, text)),
         (Type::Binary, _) if fits(text, ty) => typed(ty, text),
         _ if ty.is_number() && !is_number(scalar) => None,
-        // The digits of a number say whether a double holds it.
+        // Leave the number untyped, so that its digits decide which type holds it.
         _ if ty.is_number() && (ty == Type::Double || !fits(text, ty)) => Some(Scalar { form: Form::Number, ..scalar }),
         _ if ty.is_number() => typed(ty, text),
         _ if ty.is_temporal() => {
@@ -35,7 +35,7 @@ pub fn conform(scalar: Scalar<'_>, ty: Type) -> Option<Scalar<'_>> {
     }
 }
 
-/// Text counts only as a number is written: `007` is a code.
+/// Text counts as a number only if it is plainly written as one: `007` is a code.
 #[inline]
 pub fn is_number(Scalar { form, text, .. }: Scalar<'_>) -> bool {
     match form {

@@ -1,4 +1,5 @@
-//! Ids of rows and jobs. A row's id is a stored format, and SQL dialects repeat it to fill the id in for rows already loaded.
+//! Ids of rows and jobs. A row's id is a stored format. The SQL planner repeats the encoding, to give ids to rows
+//! already loaded.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -7,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::is_plain_whole;
 
-/// A key that is one whole number: that number, after eight zero bytes. Any other: the start of its hash.
+/// For a key that is one whole number: eight zero bytes and that number. For any other key: the start of its hash.
 pub type RootId = [u8; 16];
 
 /// With more digits, a number may not fit.
@@ -29,7 +30,8 @@ pub fn digest(encoded: &str) -> RootId {
     id
 }
 
-/// A number stays one, so that ids are short and come in the source's order, which indexes and compression reward.
+/// The id for an encoded key. A whole number is its own id: short and in the source's order, which helps indexes and
+/// compression.
 pub fn of_key(encoded: &str) -> RootId {
     let is_plain = |text: &&str| text.len() <= MOST_DIGITS && is_plain_whole(text);
     let number =
@@ -68,7 +70,7 @@ pub fn write_unkeyed_child(parent: &str, index: u32, out: &mut String) {
     out.push_str(index);
 }
 
-/// Ids for rows that no key names: consecutive numbers from a random start.
+/// Ids for rows without a key: consecutive numbers from a random start.
 #[derive(Debug, Clone, Copy)]
 pub struct FreshIds(u128);
 
@@ -82,8 +84,8 @@ impl FreshIds {
     }
 }
 
-/// Twelve characters that sort by time: milliseconds, and then random bits. Every row holds one, and DuckDB keeps no
-/// longer text in place.
+/// A job id of twelve characters that sorts by time: milliseconds, then random bits. Every row holds one, and twelve is
+/// the longest text that DuckDB stores inline.
 pub fn new_job(started_at: Timestamp) -> String {
     const DIGITS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
     const RANDOM_BITS: u32 = 18;

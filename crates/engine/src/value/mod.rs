@@ -29,7 +29,7 @@ use time::Moment;
 pub use to_arrow::convert;
 pub use typed::{ANY_NUMBER, TypedValues, read_typed};
 
-/// What one value asks of its column.
+/// The type that one value needs.
 pub struct Reading {
     pub profile: Profile,
     /// It has digits below a microsecond, which a time column drops.
@@ -68,7 +68,7 @@ fn is_boolean_word(text: &str) -> bool {
     text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false")
 }
 
-/// The ways in which a flag is spelled, where the config says that the field is one.
+/// Parses the usual spellings of a boolean, for a field that is known to be one.
 fn parse_boolean(text: &str) -> Option<bool> {
     let is_one_of = |words: [&str; 5]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
     if is_one_of(["true", "t", "yes", "y", "1"]) {
@@ -103,8 +103,8 @@ pub fn fits(text: &str, ty: Type) -> bool {
     }
 }
 
-/// Writes a text that does not [fit](fits) a declared type as a number that does, if it is an amount such as `$1,120.10`
-/// that has only one reading, or can be rounded.
+/// Converts a text that does not [fit](fits) a declared number type, and returns whether the result fits. That works
+/// for an unambiguous amount such as `$1,120.10`, and with `rounds` for a number with too many digits.
 pub fn to_declared_number(text: &str, ty: Type, rounds: bool, out: &mut String) -> bool {
     out.clear();
     let amount = numeral::parse_amount(text.trim()).filter(|_| Number::parse(text).is_none());
@@ -134,7 +134,7 @@ pub fn to_micros(text: &str) -> Option<i64> {
     Moment::recognize(text)?.to_micros()
 }
 
-/// Text as it is written, and a number in its one form, so that `1` and `1.0` stay one key.
+/// The text that a mask hashes. Text is as written, and a number is canonical, so that `1` and `1.0` stay one key.
 pub fn spelled_for_hash(scalar: Scalar<'_>) -> Cow<'_, str> {
     if scalar.form != Form::Number {
         return scalar.as_written().into();

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use alluvion_core::{Extent, Profile, Type};
 
-/// A double gives back any 15 digits.
+/// A double preserves any number of up to 15 significant digits.
 const DOUBLE_DIGITS: usize = 15;
 /// A larger exponent is beyond every number type, and too long to write out.
 const MAX_EXPONENT: i64 = 400;
@@ -98,7 +98,7 @@ impl<'a> Number<'a> {
         let fits_double = if written_digits <= DOUBLE_DIGITS && magnitude.abs() < 300 {
             true
         } else if self.is_whole() {
-            // Larger ones that a double happens to hold would still print with other digits.
+            // A double holds some larger integers exactly, but would print them with other digits.
             self.text.parse::<i64>().is_ok_and(|whole| whole.unsigned_abs() <= 1 << 53)
         } else {
             self.survives::<f64>()

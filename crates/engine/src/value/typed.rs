@@ -13,7 +13,7 @@ pub struct TypedValues {
     pub ty: Type,
     /// In the type's Arrow form, or else text.
     pub values: ArrayRef,
-    /// The type as which keys and conditions read the values.
+    /// The type in which keys and conditions read the values.
     pub reads_as: Type,
 }
 
@@ -46,7 +46,7 @@ pub fn read_typed(column: &TypedColumn, keeps_type: bool, is_key: bool) -> Resul
         return held(ty, typed);
     }
     let canonical = Leaf::of_type(&typed, ty)?.spell_all();
-    // A key must read as it does in a block that has kept its type.
+    // A key must have the same text as in blocks whose values all fit the type.
     let spell = |text: &str| {
         let mut key = String::new();
         write_key(Scalar::new(Form::Typed(if is_key { ty } else { Type::Text }), text), &mut key);

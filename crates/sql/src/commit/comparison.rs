@@ -14,7 +14,7 @@ type Place = (usize, String, String);
 /// A listed row on one side.
 struct Found {
     copies: u64,
-    /// Those of the label columns, then those of the field columns.
+    /// The values of the label columns, then those of the field columns.
     cells: Row,
 }
 
@@ -56,7 +56,7 @@ fn list(database: &mut Database<'_>, planner: &Planner<'_>) -> Result<Vec<Differ
     for place in &places {
         let difference = describe(planner, place.0, source.get(place), destination.get(place));
         match roots.last_mut().filter(|_| place.0 > 0) {
-            // Each copy of a root has brought its children along.
+            // A duplicated root duplicates its children too, so those are not listed.
             Some(root) if planner.compares_by_key() && root.destination_rows > 1 => {}
             Some(root) => root.children.push(difference),
             None => roots.push(difference),
@@ -65,7 +65,7 @@ fn list(database: &mut Database<'_>, planner: &Planner<'_>) -> Result<Vec<Differ
     if planner.compares_by_key() {
         return Ok(roots);
     }
-    // Without a key each row stands alone, and a root with listed children was fetched only to say whose they are.
+    // Without a key, each row is listed separately. A root with listed children was fetched only to identify them.
     let rows_of = |root: Difference| match root.children.is_empty() {
         true => vec![root],
         false => root.children.into_iter().map(|child| Difference { root: Some(root.key.clone()), ..child }).collect(),

@@ -17,7 +17,7 @@ const STATE_PARTS: [(Part, StateTable); 2] = [(Part::Rejected, REJECTED), (Part:
 
 pub struct SqlLoad<'a> {
     pub planner: Planner<'a>,
-    /// The place of its plan in the commit.
+    /// The index of the load's plan in the commit.
     at: usize,
     written: HashMap<(Part, usize), u64>,
     applied: Applied,
@@ -50,7 +50,7 @@ impl<'a> SqlLoad<'a> {
         Ok(())
     }
 
-    /// Like [`Self::run`], for statements that more work of this load follows, with which they may be sent.
+    /// Like [`Self::run`], but the statements may be held back, and sent together with the load's later ones.
     pub fn queue(&mut self, database: &mut Database<'_>, statements: &[Statement]) -> Result<()> {
         if !statements.iter().all(|statement| matches!(statement.purpose, Purpose::Shape | Purpose::Work)) {
             return self.run(database, statements);
@@ -66,7 +66,7 @@ impl<'a> SqlLoad<'a> {
         Ok(())
     }
 
-    /// Changes the rows already there, before the load's own reach them.
+    /// Makes the changes to stored rows that must come before the load's rows.
     pub fn clear(&mut self, database: &mut Database<'_>, statements: &[Statement]) -> Result<()> {
         let plan = self.planner.load;
         if plan.clear_rejected && !plan.dry_run {
@@ -93,7 +93,7 @@ impl<'a> SqlLoad<'a> {
         })
     }
 
-    /// For a load whose rows and state have been written.
+    /// Adds a census to the table state, if the plan asks for one. The rows and the state must already be written.
     pub fn take_census(&self, database: &mut Database<'_>) -> Result<()> {
         let plan = self.planner.load;
         plan.expected_live.iter().try_for_each(|expected| digests::add_census(database, &plan.state, expected))
@@ -225,7 +225,7 @@ impl Sink for Writer<'_, '_, '_> {
         };
         let stream = Box::new(batches.stream.map(move |batch| needed_of(batch?)));
         let adjusted = self.database.append(&target, is_new, Batches { stream, ..batches })?;
-        // Such keys are stored only with their rows.
+        // These parts only identify rows, so their adjusted values are not reported.
         let is_stored = !matches!(part, Part::Keys | Part::KeptKeys | Part::Unchanged);
         adjusted.into_iter().filter(|_| is_stored).for_each(|own| self.load.add_adjustment(table, own));
         Ok(())

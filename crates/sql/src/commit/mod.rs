@@ -20,9 +20,9 @@ use crate::{CommitProtocol, Dialect, Kind};
 struct Inspected<'a> {
     plan: Cow<'a, LoadPlan>,
     stored: Stored,
-    /// The statements that change the stored tables' shape.
+    /// The DDL for the stored tables.
     ddl: Vec<String>,
-    /// An earlier load of the session has left the tables with this shape, and with their keys and grants.
+    /// An earlier load of this session already gave the tables these columns, keys and grants.
     is_unchanged: bool,
 }
 
@@ -50,7 +50,7 @@ impl<'a> Inspected<'a> {
     }
 }
 
-/// An enum's new label cannot be used in the transaction that adds it.
+/// Creates user-defined types before the transaction, since an enum's new label cannot be used in the one that adds it.
 fn define_types(database: &mut Database<'_>, plan: &LoadPlan) -> Result<()> {
     let catalog = &plan.state.catalog;
     let natives = catalog.tables.iter().flat_map(|table| &table.columns).filter_map(|column| column.native.as_ref());
@@ -58,7 +58,8 @@ fn define_types(database: &mut Database<'_>, plan: &LoadPlan) -> Result<()> {
     if types.is_empty() { Ok(()) } else { database.with(|connection| connection.define(&catalog.schema, &types)) }
 }
 
-/// Looks at a load's tables. With `finishes_swaps`, it first cleans up after any change of type that was cut off.
+/// Reads the columns and constraints of a load's tables. With `finishes_swaps`, it first cleans up any interrupted
+/// change of type.
 fn inspect(database: &mut Database<'_>, plan: &LoadPlan, finishes_swaps: bool) -> Result<Stored> {
     let (catalog, dialect) = (&plan.state.catalog, database.dialect);
     let names: Vec<_> = catalog.names().collect();
@@ -83,11 +84,11 @@ fn inspect(database: &mut Database<'_>, plan: &LoadPlan, finishes_swaps: bool) -
     Ok(Stored { has_schema: found.has_schema, tables })
 }
 
-/// A dry run creates no type, so its copies hold such values in plain ones.
+/// A dry run creates no types, so its temporary copies use plain types instead of user-defined ones.
 fn without_user_types(plan: &LoadPlan) -> LoadPlan {
     let mut plan = plan.clone();
     for column in plan.state.catalog.tables.iter_mut().flat_map(|table| &mut table.columns) {
-        // A base type prints its values as the domain does, and a comparison goes by that.
+        // A comparison uses printed values, and a domain's base type prints them the same way.
         while let Some(NativeType::Domain { base, .. }) = column.native.as_ref().filter(|_| plan.compare.is_some()) {
             column.native = base.as_deref().cloned();
         }

@@ -1,5 +1,6 @@
-//! Where DDL commits by itself, a load notes its changes of shape before it makes them, and clears the notes in its
-//! transaction. Until then the engine is shown the tables without them, so a failed load leaves no trace in the next.
+//! Where DDL commits by itself, a load records its schema changes before it makes them, and clears these notes in its
+//! transaction. Until then the engine is shown the tables without the changes, so a failed load does not affect the
+//! next.
 
 use std::collections::HashMap;
 
@@ -12,7 +13,7 @@ use crate::state::PENDING_DDL;
 use crate::state::jobs::{insert, placeholders};
 use crate::{CommitProtocol, Kind, Row};
 
-/// By the place of a table or a column: the type that the column had, or none for what is new.
+/// Maps a table or a column, as `place` encodes it, to the column's earlier type. None for a new table or column.
 pub type PendingDdl = HashMap<String, Option<Type>>;
 
 fn place(table: &TableName, column: Option<&str>) -> String {
@@ -40,7 +41,7 @@ pub fn committed_columns(database: &mut Database<'_>, table: &TableName) -> Resu
         return Ok(columns);
     };
     let relation = database.dialect.table(table);
-    // No load has committed to a pending table, so one with rows is somebody else's, made in its place.
+    // No load has committed to a pending table. So if it has rows, somebody else has replaced it with their own.
     if read_notes(database)?.contains_key(&place(table, None)) && database.count_rows(&relation)? == 0 {
         return Ok(None);
     }
@@ -83,7 +84,7 @@ pub fn note(database: &mut Database<'_>, catalog: &Catalog, stored: &Stored) -> 
     if changes.is_empty() {
         return Ok(());
     }
-    // Should the reply be lost, they are read again.
+    // Drop the cached notes for now, so that they are read again if the commit's reply is lost.
     let mut pending_ddl = database.session.pending_ddl.take().unwrap_or_default();
     let rows: Vec<Row> =
         changes.iter().map(|(place, earlier)| vec![Some(place.clone()), earlier.map(|ty| ty.to_string())]).collect();
@@ -93,7 +94,7 @@ pub fn note(database: &mut Database<'_>, catalog: &Catalog, stored: &Stored) -> 
     Ok(())
 }
 
-/// Clears the notes of what these catalogs have, in the transaction that stores them.
+/// Clears the notes for these catalogs' tables and columns, in the transaction that stores the catalogs.
 pub fn clear<'c>(database: &mut Database<'_>, catalogs: impl Iterator<Item = &'c Catalog>) -> Result<()> {
     let pending_ddl = read_notes(database)?;
     if pending_ddl.is_empty() {

@@ -1,4 +1,4 @@
-//! A table that somebody has rolled back lacks rows which its position says that it has.
+//! Detects a table that somebody has rolled back, whose position is therefore ahead of its rows.
 
 use alluvion_core::{Error, LoadPlan, Result, TableName, TableState};
 
@@ -7,7 +7,7 @@ use crate::edit::Target;
 use crate::plan::Stored;
 use crate::{Action, Kind};
 
-/// Stops the load, unless it brings all rows back.
+/// Refuses a load of a rolled-back table, unless the load restores all rows.
 pub fn check(database: &mut Database<'_>, plan: &LoadPlan, stored: &Stored) -> Result<()> {
     let is_rolled_back =
         |table: &usize| stored.tables[*table].as_ref().is_some_and(|own| own.constraints.is_rolled_back);
@@ -25,7 +25,7 @@ pub fn check(database: &mut Database<'_>, plan: &LoadPlan, stored: &Stored) -> R
     Ok(())
 }
 
-/// For a table that may get no load.
+/// Refuses a rolled-back table outside a load, since an idle CDC table may get none.
 pub fn check_idle(database: &mut Database<'_>, state: &TableState) -> Result<()> {
     for name in state.catalog.names() {
         if database.with(|connection| connection.is_rolled_back(&name))? {

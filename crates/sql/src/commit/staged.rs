@@ -1,5 +1,5 @@
-//! The commit of a database in which any DDL commits. All shapes change first, then all rows are staged, then one
-//! transaction of DML applies them, and last come keys and grants.
+//! The commit for a database in which DDL commits by itself. All DDL runs first, then all rows are staged, then one
+//! transaction of DML applies them. Keys and grants come last.
 
 use alluvion_core::{
     Catalog, Class, Commit, Context, JobEntries, LoadPlan, Loads, Result, SharedCheckpoint, StoredColumn,
@@ -23,7 +23,7 @@ pub fn commit(database: &mut Database<'_>, Commit { plans, checkpoint, loads }: 
     if !database.try_transaction(|database| apply(database, &mut staged, checkpoint, loads))? {
         return Ok(());
     }
-    // Keys come after the commit, since the rows before it may not fit them.
+    // Keys are added after the commit, since the earlier rows may violate them.
     for ((load, statements), Inspected { is_unchanged, .. }) in staged.iter_mut().zip(&shaped) {
         let (plan, missing) = (load.planner.load, if *is_unchanged { &[][..] } else { &statements.add_constraints });
         load.run(database, missing).within(|| "the rows are committed, but their keys or grants are not")?;
@@ -53,7 +53,7 @@ fn reshape<'a>(database: &mut Database<'_>, plan: &'a LoadPlan, at: usize) -> Re
     let mut load = inspected.load(dialect, at, at);
     let reshaped = load.run(database, &load.planner.plan().reshape);
     if reshaped.as_ref().is_err_and(|error| error.class != Class::Transient) {
-        // That gives a column which was half swapped its name back. If it fails too, the next run does it.
+        // Inspecting restores the name of a half-swapped column. If that fails too, the next job does it.
         let _ = inspect(database, plan, true);
     }
     reshaped?;
@@ -74,7 +74,8 @@ fn stage(database: &mut Database<'_>, load: &mut SqlLoad<'_>, loads: &mut dyn Lo
     load.compare(database).map(|()| statements)
 }
 
-/// The transaction. The jobs and the states come last, since a statement on one of their tables keeps other writers off all of it.
+/// The transaction. Jobs and states are written last, since a statement on one of their tables locks all of it against
+/// other writers.
 fn apply(
     database: &mut Database<'_>,
     staged: &mut [(SqlLoad<'_>, Statements)],

@@ -14,7 +14,7 @@ use super::sides::{Side, SideTable};
 use super::{Planner, Statement, drop_table, list, work};
 use crate::edit::Target;
 
-/// Children without a live root get this and their link as their root's key. No real key starts so.
+/// A child row without a live root gets this prefix and its link as its root key. No real key starts with it.
 pub(super) const ORPHAN: &str = "'?'";
 
 impl<'a> Planner<'a> {
@@ -37,7 +37,7 @@ impl<'a> Planner<'a> {
         if self.compares_by_key() {
             statements.extend(self.find_verdicts());
         } else {
-            // The children of a root that is itself missing or extra say nothing new.
+            // Do not also list the children of a root that is itself missing or extra.
             let of_root = format!("SELECT 1 FROM {unmatched} AS r WHERE r.table_no = 0 AND r.root_key = u.root_key");
             statements.push(work(unmatched.delete("u", &format!("u.table_no > 0 AND EXISTS ({of_root})"))));
         }
@@ -100,7 +100,7 @@ impl<'a> Planner<'a> {
 
     fn find_verdicts(&self) -> Vec<Statement> {
         let (source, unmatched, verdicts) = (self.roots(Side::Source), self.unmatched(), self.verdicts());
-        // Where only the source has a root unmatched, the destination has no row with its key.
+        // If only the source's root is unmatched, the destination has no row with its key.
         let kind = "CASE WHEN min(CASE WHEN u.table_no = 0 THEN u.surplus END) > 0 THEN 'missing' ELSE 'different' END";
         let kind = self.dialect.as_text(kind);
         let query = format!("SELECT u.root_key, {kind} AS kind FROM {unmatched} AS u GROUP BY u.root_key");
@@ -109,7 +109,7 @@ impl<'a> Planner<'a> {
         let is_among = |rows: &str, key: &str| format!("EXISTS (SELECT 1 FROM {rows} AS t WHERE {key} = v.root_key)");
         let is_extra = format!("NOT {}", is_among(&source, "t.root_key"));
         statements.push(work(verdicts.update("v", "kind = 'extra'", None, &is_extra)));
-        // What is left of a missing root's children is no difference of its own, and a rejected record is no evidence.
+        // These do not count as extra: the leftover children of a missing root, and the row of a rejected record.
         let mut excuses = vec![is_among(&source, &format!("({ORPHAN} || t.root_id)"))];
         if self.is_staged(Part::KeptKeys) {
             excuses.push(is_among(&self.stage(Part::KeptKeys, 0), &self.side(Side::Source, 0).root_key()));
@@ -141,7 +141,7 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// Rows that both sides have cancel out.
+/// Opposite signs, so that rows which both sides have cancel out.
 fn weight(side: Side) -> i8 {
     if side == Side::Source { 1 } else { -1 }
 }

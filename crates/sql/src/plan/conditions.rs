@@ -34,11 +34,12 @@ impl Planner<'_> {
         all(self.identity(table).into_iter().map(|name| format!("s.{name} = t.{name}")))
     }
 
-    /// A root is known by its key, and a child by its id, which comes from its parent's and from its own key or index.
+    /// The columns that identify a row: a root's key, or a child's id, which derives from its parent's id and its own
+    /// key or index.
     pub(super) fn identity(&self, table: usize) -> Vec<String> {
         match table {
             0 => self.catalog().root().key_columns().into_iter().map(|column| self.name(column)).collect(),
-            // The link to the root leads to the primary key's index.
+            // Including the link to the root lets the database use the primary key's index.
             _ if self.dialect.declares_keys() => {
                 vec![self.role_name(table, &Role::AncestorId(0)), self.role_name(table, &Role::Id)]
             }
@@ -54,11 +55,11 @@ impl Planner<'_> {
         )
     }
 
-    /// A condition on the root, for the rows of any table.
+    /// Applies a condition on the root to the rows of any table, root or child.
     pub(super) fn by_root(&self, table: usize, condition: &str) -> String {
         match table {
             0 => condition.to_owned(),
-            // An earlier version of a root has the same id.
+            // Earlier versions of a root have the same id, so only the live one counts.
             _ if self.catalog().has_history() => {
                 self.descends_from(table, &self.target(0), &format!("{condition} AND {}", self.is_live(0)))
             }

@@ -41,7 +41,7 @@ impl Planner<'_> {
         statements
     }
 
-    /// A vacuum between the steps of a first load would only hold up the key, and then be cancelled.
+    /// Defers vacuums during a first load in steps. One would only delay the primary key, and then be cancelled.
     fn defer_vacuum(&self) -> Vec<Statement> {
         let is_unfinished = self.load.leaves_unfinished();
         let is_due = |&table: &usize| match self.stored.tables[table] {
@@ -62,7 +62,7 @@ impl Planner<'_> {
         Some(shape(Kind::AddKey, self.target(table).alter(Action::SetKey(Some((name, key))), &how)))
     }
 
-    /// Unlike the others here, it comes before the rows.
+    /// Sets the partitioning. Unlike the rest of this module, that comes before the rows.
     pub(super) fn partition(&self) -> Option<Statement> {
         let stored = self.constraints(0).map(|stored| stored.partitions.clone()).unwrap_or_default();
         let wanted = self.load.partition_by.clone().filter(|wanted| *wanted != stored && !self.load.dry_run)?;
@@ -88,8 +88,8 @@ impl Planner<'_> {
         self.catalog().primary_key(table, sync_state.mode).into_iter().map(|column| column.name.clone()).collect()
     }
 
-    /// A primary key that somebody else has declared stands in for ours, and is dropped only to be declared again, or if it
-    /// does not suit the begin or the end of a history.
+    /// The stored primary key, if it must be dropped. Somebody else's key is kept instead of ours, unless it must be
+    /// declared again, or conflicts with entering or leaving `mode: history`.
     fn outdated_key(&self, table: usize) -> Option<&(String, Vec<String>)> {
         let lower = |names: &[String]| names.iter().map(|name| name.to_lowercase()).collect::<BTreeSet<_>>();
         let version = self.catalog().tables[table].column(&Role::Version);
@@ -99,7 +99,7 @@ impl Planner<'_> {
                 version.is_some_and(|version| !columns.contains(&version.name))
                     || self.ended_columns().any(|(of, column)| of == table && columns.contains(&column.name))
             }
-            // Where DDL commits, a key is not enforced, and would be in the way of a column's swap.
+            // Under the staged protocol, keys are not enforced, and one would block the swap of a retyped column.
             CommitProtocol::Staged => {
                 lower(columns) != lower(&self.wanted_key(table)) || !self.retyped_in(table).is_empty()
             }

@@ -8,7 +8,7 @@ pub struct Conversion<'a> {
     pub dialect: &'a dyn Dialect,
     pub catalog: &'a Catalog,
     pub table: usize,
-    /// With its new type.
+    /// The column, with its new type.
     pub column: &'a Column,
     pub old: (Type, Option<&'a NativeType>),
     pub keeps_values: bool,
@@ -23,19 +23,19 @@ impl Conversion<'_> {
         self.catalog.tables[self.table].key_names.contains(&self.column.name)
     }
 
-    /// Whether it follows its source between times with and without a zone. Those without are then taken as UTC.
+    /// Whether the column takes a date or timestamp type from its source. Values without a zone then count as UTC.
     fn ignores_zone(&self) -> bool {
         self.column.source_type.is_some()
             && matches!(self.column.ty(), Type::Date | Type::Timestamp | Type::TimestampTz)
     }
 
-    /// Whether it follows its source between a boolean and an integer. False is then 0, and true 1.
+    /// Whether the source has changed the column between boolean and integer. False is then 0, and true is 1.
     fn swaps_flag_and_number(&self) -> bool {
         let types = [self.old.0, self.column.ty()];
         self.column.source_type.is_some() && types.contains(&Type::Boolean) && types.iter().any(|ty| ty.is_integer())
     }
 
-    /// The new value of a row.
+    /// The SQL expression for a row's converted value.
     pub fn value(&self) -> String {
         let (name, (old, native), new) = (self.name(), self.old, self.column.ty());
         let text = match self.is_key() {
@@ -53,7 +53,7 @@ impl Conversion<'_> {
         };
         let ty = self.dialect.column_type(self.column, &self.catalog.schema);
         match (native, &self.column.native) {
-            // One native type mostly gives way to a wider one of its kind.
+            // A change between built-in native types is usually a widening, so a plain cast does it.
             (Some(old), Some(new)) if self.keeps_values && !old.is_user_defined() && !new.is_user_defined() => {
                 format!("CAST({name} AS {ty})")
             }

@@ -1,5 +1,6 @@
-//! The replica of a table without a key. New rows are added first. Then each delete, and the old row of each update,
-//! takes out one live row with the same values, so equal rows are counted and the order of the changes does not matter.
+//! CDC for a table without a key. New rows are added first. Then each delete, and the old row of each update, removes
+//! one live row with the same values. So duplicates are counted correctly, and the order of the changes does not
+//! matter.
 
 use alluvion_core::{Column, Part, Role, Type};
 
@@ -10,7 +11,7 @@ use super::{Count, Planner, Purpose, Side, Statement};
 const MOST_BOUNDS: usize = 4;
 
 impl Planner<'_> {
-    /// A truncate or a new copy takes all live rows, before the load's own arrive.
+    /// A truncate or a new copy deletes all live rows, before the load's rows are written.
     pub(super) fn sweep_keyless(&self) -> Vec<Statement> {
         if !self.load.matches_whole_rows() || !self.load.sweep {
             return Vec::new();
@@ -52,14 +53,16 @@ impl Planner<'_> {
         )
     }
 
-    /// None if a column of the table hides the database's own.
+    /// The column that tells equal rows apart: the id, or else the database's hidden row address. None if there is
+    /// neither, or a column shadows the address.
     pub(super) fn row_address(&self) -> Option<String> {
         let root = self.catalog().root();
         let hidden = self.dialect.capabilities().row_address.filter(|name| root.column_named(name).is_none());
         root.column(&Role::Id).map(|id| self.name(id)).or(hidden.map(str::to_owned))
     }
 
-    /// Spelling a whole row is slow, so rows outside the stage's range of a few plain columns are skipped first.
+    /// Turning a whole row into text is slow, so first skip the rows outside the staged range of a few integer and time
+    /// columns.
     fn bounds(&self, stage: &str) -> Vec<String> {
         let is_plain = |column: &&Column| {
             let ty = column.ty();

@@ -1,5 +1,5 @@
-//! Carries the values of columns that the source has lost across a load that replaces all rows. Each new row gets those of
-//! one earlier row with the same key, or else with the same values in the other columns.
+//! Keeps the values of columns that the source has dropped, across a load that replaces all rows. Each new row gets
+//! them from one earlier row with the same key, or else with the same values in the other columns.
 
 use alluvion_core::Column;
 
@@ -8,7 +8,7 @@ use super::{Planner, Side, Statement, drop_table, list, work};
 use crate::CommitProtocol;
 
 impl Planner<'_> {
-    /// The statements from before the table changes, and those from after the new rows have come.
+    /// The statements that save the values before the table changes, and those that restore them after the new rows.
     pub(super) fn carry_lost_values(&self) -> Option<(Vec<Statement>, Vec<Statement>)> {
         let replaces = self.load.mode.replaces_all() || (self.load.matches_whole_rows() && self.load.sweep);
         let is_cleared = |name: &&String| self.load.cleared_columns.contains(&(0, (*name).clone()));
@@ -41,7 +41,7 @@ impl Planner<'_> {
         };
         let earlier = ranked(list(lost.iter().map(|name| format!("t.{name}"))), self.root_as_stored());
         let new = ranked(format!("{address} AS address"), self.side(Side::Destination, 0));
-        // If some of several equal rows have gone, nothing tells which.
+        // If some of several equal rows are gone, it is unknown which, so none of them gets the values.
         let fill = target.update(
             "t",
             &list(lost.iter().map(|name| format!("{name} = k.{name}"))),

@@ -45,7 +45,8 @@ impl Planner<'_> {
         statements
     }
 
-    /// This comes first, while the table still has each row under the key that it had before the load.
+    /// Copies unsent values from the stored rows into the stage. It runs first, while each row still has its key from
+    /// before the load.
     pub(super) fn fill_unsent(&self) -> Vec<Statement> {
         let key = self.catalog().root().key_columns();
         let has_key = |row: &str, name: &str| {
@@ -69,9 +70,9 @@ impl Planner<'_> {
         self.load.unsent_columns.iter().enumerate().map(fill).collect()
     }
 
-    /// Takes out the rows that have a new version, and deletes those that have none. The new rows come after that, so
-    /// that no statement has to tell them from the old. Every table of the catalog is visited, or an array that has
-    /// become empty would keep its rows.
+    /// Removes the rows that get a new version, and sweeps those that the load lacks. The new rows are inserted
+    /// afterwards, so that no statement has to tell them from the old. Every table of the catalog is visited, or an
+    /// array that has become empty would keep its rows.
     pub(super) fn outdate_and_sweep(&self) -> Vec<Statement> {
         let changed = self.sweeps_only_changed_roots().then(|| self.scratch("changed"));
         let mut statements = Vec::from_iter(self.count_taken());
@@ -81,13 +82,14 @@ impl Planner<'_> {
         statements
     }
 
-    /// Where no child row is an orphan, the sweep need not visit those of the roots that stay.
+    /// If the census shows that no child row is an orphan, the sweep can skip the children of unchanged roots.
     fn sweeps_only_changed_roots(&self) -> bool {
         let spares_children = self.load.sweep && self.is_staged(Part::KeptKeys) && self.tables().len() > 1;
         spares_children && self.load.matches_census && self.protocol == CommitProtocol::Transactional
     }
 
-    /// The ids of the roots that go, or get a new version. With OR, Postgres would search a large stage for each row.
+    /// Lists the ids of the roots that are swept or rewritten. It uses UNION, since with OR, Postgres would scan a
+    /// large stage for each row.
     fn list_changed_roots(&self, changed: &str) -> Vec<Statement> {
         let is_gone = format!("{} AND {}", self.is_live(0), self.is_in_none(&[Part::KeptKeys]));
         let is_written = self.is_staged(Part::Rows).then(|| self.is_in(Part::Rows, 0));
@@ -97,7 +99,8 @@ impl Planner<'_> {
         [self.select_into(changed, &query)].into_iter().chain(self.analyze(changed)).collect()
     }
 
-    /// A row's job says which sync has written it. Without one, that is known only at a sync's first load.
+    /// Counts the rows of other syncs that this load overwrites. A row's job id identifies its sync. Without that
+    /// column, the count is known only at a sync's first load.
     pub(super) fn count_taken(&self) -> Option<Statement> {
         let (own, others) = self.load.state.syncs.split_last().filter(|_| self.is_staged(Part::Rows))?;
         let others: Vec<&SyncState> = others.iter().filter(|other| own.is_shared || other.is_shared).collect();
@@ -122,8 +125,8 @@ impl Planner<'_> {
         if sweeps && table == 0 {
             statements.push(self.count_roots(Count::LiveBefore, &self.is_own_and_live()));
         }
-        // The rows without a new version: in the table itself, or set aside while it is emptied. That must
-        // not cost more than the load does, however many flagged rows the table has gathered.
+        // `rest` holds the rows that get no new version: the table itself, or a temporary table while it is emptied.
+        // Empty it only up to twice the load's size, since it may have gathered many flagged rows.
         let stored_rows = self.stored.tables[table].as_ref().and_then(|stored| stored.rows);
         let empties = self.strategy == Strategy::KeysFirst
             && self.load.tenant.is_empty()
@@ -177,7 +180,7 @@ impl Planner<'_> {
         statements
     }
 
-    /// In a table that others load too, whether a root is of this sync.
+    /// A condition that the root `t` belongs to this sync or tenant. None if all rows do.
     fn is_own(&self) -> Option<String> {
         let of_jobs =
             self.load.own_rows.as_ref().map(|own| ownership::is_own_row(self.dialect, self.catalog(), "t", own));
@@ -218,8 +221,8 @@ impl Planner<'_> {
         [Part::SoftDeletes, Part::DeletedKeys].into_iter().filter(|part| has_rivals && self.is_staged(*part)).collect()
     }
 
-    /// Leaves out the deletes of keys that another sync has taken, as when a row has moved to another shard. The last version
-    /// before such a delete is left out too, since it would take the key back.
+    /// Leaves out the deletes of keys that another sync has since written, as when a row moves to another shard. The
+    /// last upsert before such a delete is left out too, since it would overwrite the other sync's row.
     pub(super) fn spare_rivals(&self, part: Part) -> Option<Statement> {
         let is_deleted: Vec<String> = self.contested_parts().into_iter().map(|part| self.is_in(part, 0)).collect();
         let own = self.load.own_rows.as_ref().filter(|_| !is_deleted.is_empty() && self.is_staged(part))?;
@@ -235,7 +238,8 @@ impl Planner<'_> {
 
     fn store_flagged(&self) -> Vec<Statement> {
         let (target, stage) = (self.target(0), self.stage(Part::SoftDeletes, 0));
-        // An unknown key counts too. NOT EXISTS would let stale statistics of the flag choose a quadratic plan.
+        // A LEFT JOIN, since a key without a stored row counts too. With NOT EXISTS, stale statistics could cause a
+        // quadratic plan.
         let pairs = format!("{stage} AS s LEFT JOIN {target} AS t ON {}", self.same_row(0));
         let mut statements = Vec::new();
         for table in self.tables().rev() {
@@ -252,7 +256,8 @@ impl Planner<'_> {
         statements
     }
 
-    /// The engine tells keys apart by their text, but a native type may take two spellings for one value. None if the key has no such type.
+    /// A condition that the keys of `s` and `t` are spelled differently. The engine compares keys as text, but JSON or
+    /// a native type may treat two spellings as one value. None if the key has no such type.
     pub(super) fn is_respelled(&self) -> Option<String> {
         let has_spellings =
             |column: &&Column| column.ty() == Type::Json || (column.native.is_some() && !column.ty().is_integer());
@@ -262,7 +267,7 @@ impl Planner<'_> {
         (!differences.is_empty()).then(|| differences.join(" OR "))
     }
 
-    /// A delete must not meet the row that the load has written under another spelling of its key, nor a second delete.
+    /// Drops a staged delete if the load writes the same key in another spelling, or has a second delete of it.
     fn drop_respelled(&self, part: Part) -> Vec<Statement> {
         let Some(differs) = self.is_respelled() else { return Vec::new() };
         let (stage, is_same) = (self.stage(part, 0), self.same_row(0));
@@ -275,7 +280,7 @@ impl Planner<'_> {
         conditions.map(|condition| self.trim(part, 0, &condition)).collect()
     }
 
-    /// Fills in what a soft delete does not carry from the row that it deletes, which also keeps its first time of deletion.
+    /// Fills a soft delete's missing values from the stored row, and keeps that row's first time of deletion.
     fn keep_values(&self, table: usize) -> Option<Statement> {
         let key = &self.catalog().tables[table].key_names;
         let kept = self.written_columns(table).filter(|column| !key.contains(&column.name)).filter_map(|column| {
@@ -291,7 +296,8 @@ impl Planner<'_> {
         Some(work(stage.update("s", &kept, Some(&format!("{target} AS t")), &self.same_row(table))))
     }
 
-    /// Flags or removes rows, as `deletes` says. Under `ignore` only vanished elements come here, and they are removed.
+    /// Flags or removes rows, as `deletes` says. Under `ignore`, this is used only for elements that left their array,
+    /// and removes them.
     pub(super) fn delete(&self, table: usize, condition: &str) -> Statement {
         self.delete_in(&self.target(table), table, condition)
     }
@@ -328,13 +334,14 @@ impl Planner<'_> {
         format!("CAST('{}{zone}' AS {})", time.strftime("%F %T%.6f"), self.column_type(column))
     }
 
-    /// Deleting and inserting is faster, but would lose the values of columns that others have added, or the source has lost.
+    /// Whether rows must be updated in place. Deleting and inserting is faster, but would lose the values of columns
+    /// that somebody else added, or that the source has dropped.
     pub(super) fn updates_in_place(&self, table: usize) -> bool {
         (table == 0 && !self.load.lost_columns.is_empty())
             || self.catalog().tables[table].columns.iter().any(|column| column.role == Role::Unclaimed)
     }
 
-    /// Those that an update in place sets. A column that the source has lost keeps its values.
+    /// The columns that an update in place sets. A column that the source has dropped keeps its values.
     pub(super) fn overwritten_columns(&self, table: usize) -> impl Iterator<Item = &Column> {
         self.written_columns(table).filter(move |column| table > 0 || !self.load.lost_columns.contains(&column.name))
     }
@@ -377,7 +384,7 @@ impl Planner<'_> {
         self.count_roots(count, &self.is_live_in_share(0))
     }
 
-    /// Takes the roots that meet the condition out of a staged part, or the children that have lost their root so.
+    /// Removes staged roots that meet the condition. For a child table, it removes the rows whose staged root is gone.
     pub(super) fn trim(&self, part: Part, table: usize, condition: &str) -> Statement {
         let is_orphan = (table > 0).then(|| format!("NOT {}", self.descends_from(table, &self.stage(part, 0), "true")));
         self.remove(&self.stage(part, table), is_orphan.as_deref().unwrap_or(condition), Purpose::Trims(part, table))

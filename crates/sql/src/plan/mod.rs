@@ -49,7 +49,7 @@ pub struct StoredTable {
     pub constraints: Constraints,
     /// Counted only if a sweep might [empty](Dialect::empties_to_sweep) the table.
     pub rows: Option<u64>,
-    /// The columns, in lower case, that a load has added which then did not commit.
+    /// The lower-case names of columns that were added by a load that then did not commit.
     pub pending_columns: Vec<String>,
 }
 
@@ -135,7 +135,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Whether the rows can meet no earlier version of themselves.
+    /// Whether no row of the load can replace a stored one.
     fn rows_are_all_new(&self) -> bool {
         self.load.compare.is_none()
             && self.load.versioning.records == RecordsPerKey::One
@@ -168,7 +168,7 @@ impl<'a> Planner<'a> {
         Target::new(self.dialect, self.target_relation(table))
     }
 
-    /// For a dry run. `*` would also give the address of a lake's rows.
+    /// Copies a table for a dry run. The columns are listed, since `*` would include a lake's row address.
     fn copy(&self, table: usize) -> Statement {
         let columns = self.stored.tables[table].iter().flat_map(|stored| &stored.columns);
         let (names, original) = (columns.map(|column| self.dialect.quote(&column.name)), self.catalog().name_of(table));
@@ -215,7 +215,7 @@ impl<'a> Planner<'a> {
         self.dialect.analyze(table).map(work)
     }
 
-    /// None where that would commit the load halfway.
+    /// None where DDL commits by itself, since that would commit the load halfway.
     fn drop_temporary(&self, table: &str) -> Option<Statement> {
         (self.protocol == CommitProtocol::Transactional).then(|| drop_table(table))
     }
@@ -233,7 +233,8 @@ impl<'a> Planner<'a> {
             .filter(|(part, _)| self.is_staged(*part))
     }
 
-    /// The columns of a part's batches that its write target does without.
+    /// The columns of a part's batches that are not written to its target, because they are not needed or a statement
+    /// supplies them.
     pub fn supplied(&self, part: Part, table: usize) -> Vec<&'a str> {
         let is_supplied = |column: &&Column| match part {
             Part::Keys => !self.identifies(table, column),
@@ -283,7 +284,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Without a key, flagged rows come among the others.
+    /// Whether a column must be staged. The delete flag must be wherever flagged rows can be mixed with live ones.
     fn needs_staging(&self, column: &Column) -> bool {
         !is_same_in_every_row(column)
             || (column.role == Role::Deleted

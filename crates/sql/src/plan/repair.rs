@@ -48,7 +48,7 @@ impl Planner<'_> {
         format!("EXISTS (SELECT 1 FROM {} AS v WHERE {condition} AND v.root_key = {key})", self.verdicts())
     }
 
-    /// An update in place would keep every copy of a duplicated row.
+    /// Removes all copies of a duplicated row, which an update in place would keep.
     fn remove_duplicates(&self, table: usize) -> Statement {
         let names: Vec<String> = match table {
             0 => self.catalog().root().key_columns().into_iter().map(|column| self.name(column)).collect(),

@@ -1,4 +1,4 @@
-//! The statements that give tables the catalog's shape. No conversion is left to the database's implicit casts.
+//! The DDL that makes the tables match the catalog. No conversion is left to the database's implicit casts.
 
 use std::collections::HashMap;
 
@@ -31,12 +31,13 @@ impl Planner<'_> {
         statements
     }
 
-    /// A replace converts no value, and a column of a declared key cannot be set to null instead.
+    /// Whether types change only after a replace has emptied the table. A replace needs no converted values, and a
+    /// primary key's columns cannot just be set to null.
     fn retypes_once_empty(&self) -> bool {
         self.load.empties_tables() && self.dialect.declares_keys() && self.protocol == CommitProtocol::Transactional
     }
 
-    /// A table's columns whose type changes, each with what it is now.
+    /// A table's columns whose type changes, each with its stored form.
     pub(super) fn retyped_in(&self, table: usize) -> Vec<(&Column, &StoredColumn)> {
         let stored = self.stored_columns(table).unwrap_or_default();
         let pairs = self.written_columns(table).filter_map(|new| Some((new, *stored.get(&new.name.to_lowercase())?)));
@@ -88,7 +89,7 @@ impl Planner<'_> {
             return vec![alter(target.alter(adding(None), &format!("ADD COLUMN {definition}")))];
         }
         if self.load.dry_run {
-            // Not every engine has defaults.
+            // Not every database supports column defaults.
             let fill = target.set(&format!("{} = false", self.name(column)), None);
             return vec![alter(target.alter(adding(None), &format!("ADD COLUMN {definition}"))), work(fill)];
         }
@@ -112,7 +113,7 @@ impl Planner<'_> {
             table,
             column,
             old: (old, stored.native.as_ref()),
-            // Where the change commits by itself, the load that clears the values may yet fail.
+            // Where DDL commits by itself, the values are kept, since the load that clears them may still fail.
             keeps_values: !is_cleared || self.protocol == CommitProtocol::Staged,
         };
         let from = stored.native.as_ref().map_or_else(|| old.to_string(), ToString::to_string);
@@ -132,7 +133,7 @@ impl Planner<'_> {
         statements
     }
 
-    /// The changes to rows already there that come before the load's own rows.
+    /// The changes to stored rows that come before the load's rows.
     pub(super) fn clear_and_fill(&self) -> Vec<Statement> {
         let mut statements = Vec::new();
         if self.load.mode.replaces_all() || self.is_staged(Part::Ranks) {

@@ -1,4 +1,4 @@
-//! A table on one side of a comparison, as texts that are equal just if the values are. `t` is always its row.
+//! One side of a comparison, as SQL texts that are equal exactly when the values are. The row's alias is always `t`.
 
 use std::collections::HashMap;
 
@@ -9,7 +9,7 @@ use super::tenant::column_of;
 use super::{Planner, all, is_live, list};
 use crate::Dialect;
 
-/// A database may take no more than 100.
+/// Some databases allow at most 100 arguments to a function.
 const MOST_ARGUMENTS: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub(super) struct SideTable<'p> {
     dialect: &'p dyn Dialect,
     pub side: Side,
     pub table: usize,
-    /// The destination's columns, unless a repair has given it the catalog's.
+    /// The destination's columns. None in a repair, which has already given the table the catalog's columns.
     stored: Option<HashMap<String, &'p StoredColumn>>,
 }
 
@@ -92,7 +92,8 @@ impl SideTable<'_> {
         all([is_live].into_iter().chain(self.is_in_share()))
     }
 
-    /// None also where the destination does not yet have the columns that tell.
+    /// A condition that a stored row is the tenant's. None without a tenant, or if the destination lacks the columns
+    /// for it.
     fn is_in_share(&self) -> Option<String> {
         let Self { planner, table, .. } = *self;
         let (catalog, tenant) = (planner.catalog(), &planner.load.tenant);
@@ -108,7 +109,8 @@ impl SideTable<'_> {
         planner.is_in_share_of(tenant, table, &roots).filter(|_| self.side == Side::Destination && can_tell)
     }
 
-    /// None if the load has no range, or the destination does not yet have its column.
+    /// A condition that a row is outside the load's range. None without a range, or if the destination lacks its
+    /// column.
     pub fn is_outside_range(&self) -> Option<String> {
         let range = self.planner.load.sweep_within.as_ref()?;
         let is_stored =
@@ -170,7 +172,7 @@ impl SideTable<'_> {
         }
     }
 
-    /// A text as it would be had it been stored while its column had the earlier type.
+    /// Rewrites a text as it would be spelled had it been stored under the column's earlier type.
     fn respell(&self, text: &str, earlier: Type) -> String {
         match earlier {
             _ if earlier.is_number() => without_end_zeros(self.dialect, text),
@@ -183,18 +185,18 @@ impl SideTable<'_> {
         }
     }
 
-    /// One text, never null, from which the values could be told apart again.
+    /// Encodes the columns' values unambiguously as one text, which is never null.
     pub fn encode(&self, columns: &[&Column]) -> String {
         self.joined(columns.iter().map(|column| self.comparable(column)))
     }
 
-    /// A text that is equal just if the values are.
+    /// A text that is equal for two rows exactly when their values are.
     pub fn values(&self, columns: &[&Column]) -> String {
         let texts: Vec<_> = columns.iter().map(|column| (self.comparable(column), column.ty())).collect();
         self.dialect.joined_texts(&texts).filter(|_| !texts.is_empty()).unwrap_or_else(|| self.encode(columns))
     }
 
-    /// The same for a load that gives some columns another type, whose values are then spelled alike before and after.
+    /// Like `encode`, but a retyped column gives the same text before and after its change of type.
     pub fn encode_across_types(&self, columns: &[&Column], is_retyped: impl Fn(&Column) -> bool) -> String {
         self.joined(columns.iter().map(|column| match self.value(column).filter(|_| is_retyped(column)) {
             Some((value, ty)) => {

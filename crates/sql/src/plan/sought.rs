@@ -6,7 +6,7 @@ use super::{Planner, list};
 use crate::Sought;
 
 impl Planner<'_> {
-    /// For the statements that follow the staging. None if one of them is about more than the staged keys.
+    /// The rows that the statements after staging concern. Empty if any of them goes beyond the staged keys.
     pub(crate) fn rows_of_staged_keys(&self) -> Vec<Sought> {
         let load = self.load;
         let reaches_further = load.sweep
@@ -45,7 +45,8 @@ impl Planner<'_> {
             columns: key.clone(),
             query: union(parts.clone().map(keys_of).collect()),
         };
-        // A root that was appended has another id than its key gives, and a child may have lost its root.
+        // Use the ids of both stored and staged roots: an appended root's id does not come from its key, and a child
+        // may have lost its root.
         let with_ids = parts.filter(|part| matches!(part, Part::Rows | Part::SoftDeletes | Part::Unchanged));
         let holders = with_ids.map(|part| self.stage(part, 0)).chain([self.target(0)]);
         let ids = union(holders.map(|table| format!("SELECT {} FROM {table}", self.role_name(0, &Role::Id))).collect());

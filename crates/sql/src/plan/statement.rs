@@ -35,7 +35,7 @@ pub enum Purpose {
     Inserts(Part, usize),
     /// It moves those staged rows into this table that begin a version. The others are unchanged.
     InsertsChanged(usize),
-    /// It takes rows that need no repair out of a staged part.
+    /// It removes rows from a staged part, so that they are not written.
     Trims(Part, usize),
     /// It takes one equal root row out for each row of a staged part, and must find every one.
     Matches(Part),
@@ -53,7 +53,7 @@ pub enum Count {
     NewlyFlagged,
     /// Root rows of other syncs that get a new version.
     Taken,
-    /// Rows of this table that were counted as replaced, but come back.
+    /// Rows of this table that were counted as replaced when it was emptied, but are put back.
     SetAside(usize),
     /// In a history: the rows of this table whose root had no current version.
     New(usize),
@@ -73,7 +73,7 @@ pub struct Statements {
     pub reshape: Vec<Statement>,
     /// These make the temporary tables for the rows.
     pub stage: Vec<Statement>,
-    /// These change the rows already there before the load's own reach them.
+    /// These change stored rows before the load's rows are written.
     pub clear: Vec<Statement>,
     /// Run between the keys and the rows, under [`super::Strategy::KeysFirst`].
     pub delete_superseded: Vec<Statement>,
@@ -92,7 +92,7 @@ pub(super) fn alter(sql: impl Into<Sql>) -> Statement {
     shape(Kind::Alter, sql)
 }
 
-/// A statement on rows, whose number means nothing.
+/// A statement on rows, whose row count is not used.
 pub(super) fn work(sql: impl Into<Sql>) -> Statement {
     counted(Purpose::Work, sql)
 }

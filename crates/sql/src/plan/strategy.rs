@@ -7,7 +7,7 @@ use crate::CommitProtocol;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Strategy {
-    /// The rows can meet no earlier version of themselves, so they are written straight into their tables.
+    /// No row can replace a stored one, so the rows are written straight into their tables.
     Direct,
     /// Only the keys are staged. The rows that they supersede are deleted, and the new ones are then written directly.
     KeysFirst,

@@ -1,5 +1,5 @@
-//! A change of type where each statement commits: the values are copied to a new column, which takes the old one's name.
-//! They are whole in some column after every step, and the names say how far it has come.
+//! A change of type where each statement commits: the values are copied to a new column, which takes the old one's
+//! name. After every step, some column has all the values, and the names show how far the change got.
 
 use alluvion_core::{Catalog, Column, Error, Result, StoredColumn};
 
@@ -20,7 +20,8 @@ impl Planner<'_> {
         [
             alter(format!("ALTER TABLE {target} ADD COLUMN {new} {}", self.column_type(column))),
             alter(format!("UPDATE {target} SET {new} = {converted}")),
-            // Once the old column is away no other writer can commit, so the second look at the state is the one that counts.
+            // Both renames check the table state first. The second check is decisive, since no other writer can commit
+            // once the old column is renamed.
             fenced(format!("ALTER TABLE {target} RENAME COLUMN {name} TO {old}")),
             fenced(format!("ALTER TABLE {target} RENAME COLUMN {new} TO {name}")),
             alter(format!("ALTER TABLE {target} DROP COLUMN {old}")),
@@ -28,7 +29,7 @@ impl Planner<'_> {
     }
 }
 
-/// A user's column with such a name would be taken for a trace.
+/// Refuses a column with such a prefix, which would be mistaken for the leftover of an interrupted swap.
 pub fn check_names(catalog: &Catalog) -> Result<()> {
     let mut names = catalog.tables.iter().flat_map(|table| &table.columns).map(|column| column.name.to_lowercase());
     names.find(|name| name.starts_with(NEW) || name.starts_with(OLD)).map_or(Ok(()), |name| {
@@ -37,7 +38,7 @@ pub fn check_names(catalog: &Catalog) -> Result<()> {
     })
 }
 
-/// A table's columns without the traces of a change that was cut off, and the statements that make it so.
+/// A table's columns without the leftovers of an interrupted swap, and the statements that clean those up.
 pub fn without_traces(
     dialect: &dyn Dialect,
     table: &str,

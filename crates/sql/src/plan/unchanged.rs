@@ -1,4 +1,4 @@
-//! Finds out whether the rows are still there that a load is about to leave as they are.
+//! Checks that the rows of unchanged records still exist, before a load skips them.
 
 use alluvion_core::{Catalog, Column, Part, Role, weight};
 
@@ -31,7 +31,7 @@ impl Planner<'_> {
             format!(" UNION ALL SELECT s.{record}, {weight} FROM {stage} AS s JOIN {target} AS t ON {is_own}")
         };
         let stored: String = self.tables().map(stored).collect();
-        // In a history, a deleted record is as stored if its key has no current version.
+        // In a history, a deleted record is unchanged if its key has no current version.
         let is_expected =
             if has_history { format!(" WHERE s.{own} <> {}", weight::FLAGGED_ROOT) } else { String::new() };
         format!(

@@ -1,5 +1,5 @@
-//! Takes back the rows of corrected files, and keeps a late file from overwriting newer rows. A row's load time says which
-//! file has written it last.
+//! Removes the earlier rows of corrected files, and keeps a late file from overwriting newer rows. A row's load time
+//! says which file wrote it last.
 
 use alluvion_core::{Column, Deletes, Part};
 
@@ -13,7 +13,7 @@ impl Planner<'_> {
         self.catalog().root().load_time().cloned().into_iter().chain([number_column(RANK)]).collect()
     }
 
-    /// These come before the merge, while the table has its earlier rows.
+    /// Removes the rows of corrected files. It runs before the merge, while the table has only its earlier rows.
     pub(super) fn withdraw(&self) -> Vec<Statement> {
         let Some((time, is_withdrawn)) = self.catalog().root().load_time().zip(self.is_withdrawn()) else {
             return Vec::new();

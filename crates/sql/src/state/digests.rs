@@ -46,7 +46,8 @@ pub fn census(database: &mut Database<'_>, catalog: &Catalog) -> Result<Census> 
     Ok(Census { live, checksum: list(checksums), latest })
 }
 
-/// For a state that the open transaction has stored. With other numbers of rows, somebody else has been at the tables.
+/// Adds a census to the state that this transaction stored. It is skipped if the row counts differ from
+/// `expected_live`, since somebody else has then changed the tables.
 pub fn add_census(database: &mut Database<'_>, state: &TableState, expected_live: &[u64]) -> Result<()> {
     let (census, name) = (census(database, &state.catalog)?, state.name());
     if census.live != expected_live {

@@ -12,11 +12,11 @@ use crate::{Action, CommitProtocol, Kind};
 /// The version of all that a release stores: these tables, the JSON in `heads`, digests, and the encoding of row ids.
 pub const FORMAT: u64 = 2;
 
-/// Format 1 lacks the tables of digests and of freshness, the later columns of [`JOB_RECORDS`], and the last column
-/// of each of these.
+/// The tables whose last column format 1 lacks. It also lacks the later columns of [`JOB_RECORDS`], and the digests and
+/// freshness tables.
 pub const GROWN: [StateTable; 2] = [HEADS, JOB_TABLES];
 
-/// None if there is no such schema yet.
+/// The stored format. None if `_alluvion` does not exist yet.
 pub fn stored(database: &mut Database<'_>) -> Result<Option<u64>> {
     if database.columns(&FORMAT_TABLE.table_name())?.is_none() {
         return Ok(None);
@@ -32,7 +32,7 @@ pub fn stored(database: &mut Database<'_>) -> Result<Option<u64>> {
     }
 }
 
-/// The table of the format comes last, and with its row, so that work which was cut off is taken up again.
+/// The `format` table is created last, together with its row, so that an interrupted creation is run again.
 pub fn create(database: &mut Database<'_>) -> Result<()> {
     let dialect = database.state_dialect();
     if !database.with(|connection| connection.has_schema(STATE_SCHEMA))? {
@@ -49,7 +49,7 @@ pub fn create(database: &mut Database<'_>) -> Result<()> {
     database.run(Kind::CreateTable, table.doing(FORMAT_TABLE.creation(Some(row)), sql))
 }
 
-/// From format 1. Here too the version comes last.
+/// Migrates from format 1. The version is updated last, so that an interrupted migration is run again.
 pub fn migrate(database: &mut Database<'_>) -> Result<()> {
     let dialect = database.state_dialect();
     for table in GROWN.into_iter().chain([JOB_RECORDS]) {

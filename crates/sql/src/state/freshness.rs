@@ -1,4 +1,4 @@
-//! When each table was last found to be true to its source, in the schema `_alluvion`.
+//! When each table was last known to match its source, in the schema `_alluvion`.
 
 use alluvion_core::{Result, TableName};
 use jiff::Timestamp;
@@ -11,7 +11,7 @@ use crate::database::Database;
 const MOST_NAMES: usize = 500;
 
 pub fn mark(database: &mut Database<'_>, tables: &[TableName], at: Timestamp) -> Result<()> {
-    // Without a key, two writers of one table could each miss the other's row. Readers take the later one.
+    // The table has no key, so two writers may each leave a row for the same name. Readers take the later one.
     remove(database, tables)?;
     let row = |name: &TableName| vec![Some(name.schema.clone()), Some(name.table.clone()), jobs::time(at)];
     jobs::insert(database, &FRESHNESS, &tables.iter().map(row).collect::<Vec<_>>())
@@ -32,7 +32,7 @@ pub fn remove(database: &mut Database<'_>, tables: &[TableName]) -> Result<()> {
 }
 
 pub fn all(database: &mut Database<'_>) -> Result<Vec<(TableName, Timestamp)>> {
-    // A command that only reads leaves the format as it is.
+    // Format 1 has no freshness table, and a command that only reads does not migrate it.
     if database.session.format == Some(1) {
         return Ok(Vec::new());
     }

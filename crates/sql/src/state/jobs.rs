@@ -58,7 +58,7 @@ pub fn from_micros(text: String) -> Option<Timestamp> {
     Timestamp::from_microsecond(text.parse().ok()?).ok()
 }
 
-/// `$3, $4`.
+/// A list of `count` parameters from number `first` on, such as `$3, $4`.
 pub fn placeholders(first: usize, count: usize) -> String {
     list((first..).take(count).map(|at| format!("${at}")))
 }
@@ -92,7 +92,7 @@ pub fn time(time: Timestamp) -> Option<String> {
 }
 
 pub fn save_job(database: &mut Database<'_>, job: &Job) -> Result<()> {
-    // Where a DELETE locks its table, all writers must take these in one order.
+    // Where a DELETE locks its table, all writers must visit these tables in the same order, or they could deadlock.
     for table in [JOB_TABLES, EVENTS, JOBS] {
         database.queue(Kind::State, &table.sql(database).remove("job_id = $1"), &[&job.id])?;
     }
@@ -107,7 +107,8 @@ pub fn save_job(database: &mut Database<'_>, job: &Job) -> Result<()> {
     add(database, &job.id, &job.tables, &job.events)
 }
 
-/// Without locks, a running job is taken for dead once its sync starts again. If it is not, its end says otherwise.
+/// Marks dead jobs as interrupted. Without locks, a running job counts as dead once its sync starts again. If it was
+/// alive, it corrects its status when it ends.
 fn mark_interrupted(database: &mut Database<'_>, job: &Job) -> Result<()> {
     let (jobs, running, interrupted) = (JOBS.sql(database), word(Status::Running), word(Status::Interrupted));
     let mark = |database: &mut Database<'_>, which: &str, value: &str| {
@@ -207,7 +208,7 @@ fn landmark_ids(database: &Database<'_>, among: &str) -> String {
     )
 }
 
-/// A command that only reads leaves the format as it is.
+/// A command that only reads does not migrate, and so may find format 1.
 fn is_format_1(database: &Database<'_>) -> bool {
     database.session.format == Some(1)
 }
@@ -231,7 +232,7 @@ fn add_events(database: &mut Database<'_>, jobs: &mut [Job], condition: &str, pa
 
 const WITH_CHANGES: &str = " WHERE rows_inserted + rows_updated + rows_deleted > 0";
 
-/// A query for the ids of the last job of each table. `among` may choose the outcomes.
+/// A query for the ids of the last job of each table. `among` is an optional WHERE clause on the outcomes.
 fn last_ids(database: &Database<'_>, among: &str) -> String {
     let ranked = format!(
         "SELECT job_id, row_number() OVER (PARTITION BY schema_name, table_name {NEWEST_FIRST}) AS place FROM {} AS t JOIN {} AS j USING (job_id){among}",
@@ -261,7 +262,7 @@ pub fn prune(database: &mut Database<'_>, syncs: &[&str], before: Timestamp) -> 
         landmark_ids(database, "sync IS NOT NULL")
     );
     let parameters = [&[running.as_str()], syncs].concat();
-    // In a shared table, only its job says whose a row is.
+    // Keep the jobs of a shared table, since a row's job id is the only record of which sync owns it.
     let is_pruned = |sync_state: &SyncState| sync_state.sync.as_deref().is_some_and(|sync| syncs.contains(&sync));
     let shares = state::table_states(database, None)?
         .iter()
@@ -309,7 +310,7 @@ fn jobs(database: &mut Database<'_>, condition: &str, parameters: &[&str]) -> Re
     Ok(jobs)
 }
 
-/// A job that has ended since its row was read has let go of its lock too, so the row is read again.
+/// A job that has just ended normally has released its lock too, so its status is read again.
 fn was_interrupted(database: &mut Database<'_>, id: &str) -> Result<bool> {
     let parameters = [id, &word(Status::Running), &word(Status::Interrupted)];
     Ok(database.is_dead(id)?

@@ -137,7 +137,7 @@ impl StateTable {
                 column
             })
         };
-        // A command that only reads leaves the format as it is.
+        // A command that only reads does not migrate, and format 1 lacks the last column.
         let is_short = database.session.format == Some(1) && format::GROWN.iter().any(|grown| grown.name == self.name);
         let columns = &self.columns[..self.columns.len() - usize::from(is_short)];
         let sql = format!("SELECT {} FROM {} AS t {rest}", list(columns.iter().map(as_text)), self.sql(database));
@@ -196,7 +196,7 @@ pub fn table_states(database: &mut Database<'_>, only: Option<&TableName>) -> Re
     rows.into_iter().map(state).collect()
 }
 
-/// Stores the state if the stored one is the one before it. This is the fence against a stale writer.
+/// Stores the state if the stored one has the previous version. This is the fence against a stale writer.
 pub fn advance(database: &mut Database<'_>, state: &TableState) -> Result<()> {
     let (table, name, version) = (HEADS.sql(database), state.name(), state.version);
     let (catalog, syncs, digests) = (json(&state.catalog)?, json(&state.syncs)?, json(&state.digests)?);
@@ -218,8 +218,8 @@ pub fn advance(database: &mut Database<'_>, state: &TableState) -> Result<()> {
     fence(database.execute(Kind::State, &sql, &[&name.schema, &name.table, &catalog, &syncs, &digests])?)
 }
 
-/// Without locks of its own or enforced keys, a database would let two first writers both insert their states. An update
-/// makes the later one wait until the earlier has committed.
+/// A database without locks or enforced keys would let two first writers both insert a state. This no-op update makes
+/// the later one wait until the earlier has committed.
 fn wait_for_other_writers(database: &mut Database<'_>) -> Result<()> {
     if !database.dialect.capabilities().has_locks {
         database.run(Kind::State, FORMAT_TABLE.sql(database).set("version = version", None))?;
@@ -227,7 +227,7 @@ fn wait_for_other_writers(database: &mut Database<'_>) -> Result<()> {
     Ok(())
 }
 
-/// The fence for work that comes before the transaction: the stored state has this version, or 0 if there is none.
+/// The fence for work before the transaction. Fails unless the stored state has this version, where 0 means no state.
 pub fn expect(database: &mut Database<'_>, name: &TableName, version: i64) -> Result<()> {
     let sql =
         format!("SELECT {} FROM {} WHERE {IS_TABLE}", database.state_dialect().as_text("version"), HEADS.sql(database));
@@ -251,7 +251,7 @@ pub fn checkpoints(database: &mut Database<'_>) -> Result<Vec<SharedCheckpoint>>
     LOGS.select(database, "ORDER BY log_id", &[])?.into_iter().map(checkpoint).collect()
 }
 
-/// Like [`advance`].
+/// Like [`advance`], for a checkpoint.
 pub fn advance_checkpoint(database: &mut Database<'_>, checkpoint: &SharedCheckpoint) -> Result<()> {
     let (table, version) = (LOGS.sql(database), checkpoint.version);
     let sql = match version - 1 {

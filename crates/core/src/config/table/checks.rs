@@ -10,7 +10,7 @@ const DEEPEST: usize = 2000;
 /// A column of one block is addressed with 32-bit offsets.
 const LARGEST: ByteSize = ByteSize::mib(1024);
 
-/// Fails for a fault in this key of the config.
+/// Returns a config error that points at `key`.
 pub fn refuse<T>(key: &'static str, message: impl Into<String>, hint: impl Into<String>) -> Result<T> {
     Err(Error::config(message).hint(hint).at_key(key))
 }

@@ -23,7 +23,7 @@ pub struct Table {
     pub system_columns: SystemColumns,
     pub naming: Naming,
     pub extract: Extract,
-    /// Why the log that the config asks for cannot carry it, so that it is read in full; to follow "because".
+    /// Why the table is read in full although the config asks for its log. Worded to follow "because".
     pub log_obstacle: Option<String>,
     pub mode: Mode,
     /// The fields that identify a record in its source. See also [`Self::row_key`].
@@ -33,7 +33,7 @@ pub struct Table {
     pub lookback: Option<Lookback>,
     pub reconcile: bool,
     pub deletes: Deletes,
-    /// The engine makes it `Rewrite` where rows cannot be kept.
+    /// The engine sets this to `Rewrite` where it cannot skip unchanged rows.
     pub unchanged: Unchanged,
     pub history_ignore: Vec<String>,
     pub deleted_field: Option<String>,
@@ -57,16 +57,16 @@ pub struct Table {
     pub resume_from: Option<String>,
     /// The types of the root's adopted columns, by their names in lower case. The engine fills this in.
     pub adopted_types: IndexMap<String, ColumnType>,
-    /// Its destination only [forwards](crate::RowAccess::Forward) rows. The engine fills this in.
+    /// The destination only [forwards](crate::RowAccess::Forward) rows. The engine fills this in.
     pub is_forwarded: bool,
-    /// Its destination cannot change rows, so a new copy of its log appends a flagged row for each key that is gone.
-    /// The engine fills this in.
+    /// The destination cannot change rows, so a new CDC copy appends a flagged row for each key that is gone. The
+    /// engine fills this in.
     pub appends_deletes: bool,
-    /// Its rows can be found and deleted by their load time. The engine fills this in.
+    /// Rows can be found and deleted by their load time. The engine fills this in.
     pub finds_load_times: bool,
-    /// It is only compared with its source, so it may be anybody's. The engine fills this in.
+    /// The table is only compared with its source, so it may belong to any sync. The engine fills this in.
     pub is_only_compared: bool,
-    /// The command that refreshes this table alone, if it is a project's. Its plan fills this in.
+    /// The command that refreshes only this table, if it is in a project. The sync's plan fills this in.
     pub refresh_command: Option<String>,
     pub grants: Vec<String>,
     pub indexes: Vec<Vec<String>>,
@@ -105,18 +105,18 @@ impl Table {
         error
     }
 
-    /// Has the table read in full, because its log cannot carry it.
+    /// Switches the table to a full extract, because its log cannot carry it.
     pub fn leave_log(&mut self, obstacle: String) {
         self.extract = Extract::Full;
         self.log_obstacle.get_or_insert(obstacle);
     }
 
-    /// Whether the config asks for its log, even if that cannot carry it.
+    /// Whether the config asks for CDC, even if the log cannot carry the table.
     pub fn wants_log(&self) -> bool {
         self.extract == Extract::Log || self.log_obstacle.is_some()
     }
 
-    /// For a destination that writes files, which stay as they are.
+    /// Adapts the settings to a file destination, which cannot change rows. Fails if the config asks for a merge.
     pub fn do_without_merge(&mut self) -> Result<()> {
         let why = "files are written once, and their rows cannot be changed";
         if self.settings.contains_key("mode") && self.mode.matches_by_key() {
@@ -168,19 +168,19 @@ impl Table {
         !self.key.is_empty() && self.key == self.source.key
     }
 
-    /// Whether this is the replica of a table without a key, whose changes name a row by all its values.
+    /// Whether this is CDC of a table without a key, so that a change identifies its row by all its values.
     pub fn matches_whole_rows(&self) -> bool {
         self.mode.matches_by_key() && self.key.is_empty()
     }
 
-    /// The destination's columns that the config names, each after the key that does and what it is for.
+    /// The destination columns that the config names, as (config key, purpose for messages, column).
     pub fn named_columns(&self) -> impl Iterator<Item = (&'static str, &'static str, &String)> {
         let partitions = self.partition_by.iter().flat_map(|partitioning| &partitioning.0);
         let indexed = self.indexes.iter().flatten().map(|name| ("indexes", "index", name));
         indexed.chain(partitions.map(|partition| ("partition_by", "partition by", &partition.column)))
     }
 
-    /// Whether a record takes the place of the stored row with its key.
+    /// Whether a record replaces the stored row with its key.
     pub fn merges_by_key(&self) -> bool {
         self.mode.matches_by_key() && !self.key.is_empty()
     }
@@ -190,12 +190,13 @@ impl Table {
         !self.mode.appends()
     }
 
-    /// Whether each change in its log leaves a row, and not only a key's last. The copy must then meet the log exactly.
+    /// Whether every change in the log leaves a row, and not only a key's last change. The copy and the log must then
+    /// neither overlap nor leave a gap.
     pub fn keeps_each_change(&self) -> bool {
         self.mode.appends() || self.mode.keeps_history()
     }
 
-    /// Whether its rows are a log's changes, one after another.
+    /// Whether the table is an appended change log, with one row for each change.
     pub fn lists_changes(&self) -> bool {
         self.mode.appends() && self.extract == Extract::Log
     }
@@ -221,12 +222,13 @@ impl Table {
         !self.selection.keeps_whole(field) || self.is_masked(field)
     }
 
-    /// The fields on which masks depend.
+    /// The fields that the masks' `when` conditions test.
     pub fn tested_fields(&self) -> impl Iterator<Item = &String> {
         self.masks.iter().flat_map(|rule| &rule.when).map(|when| &when.field)
     }
 
-    /// Whether a source need not even fetch this top-level field. In doubt it must, and the engine decides.
+    /// Whether a source can skip fetching this top-level field. In doubt this is false, and the engine filters the
+    /// field.
     pub fn never_needs(&self, field: &str) -> bool {
         let plain = Naming::Snake.apply(field);
         let mut deciding = self
@@ -241,8 +243,8 @@ impl Table {
         is_left_out && !deciding.any(|text| text.contains(field) || Naming::Snake.apply(text).contains(&plain))
     }
 
-    /// Whether a value that a log has not sent can be taken from the row's earlier version. If not, that version may
-    /// not be in the table, or not in one column, and the source has to look the value up.
+    /// Whether a value that a log left out can be taken from the row's previous version. If not, the source has to look
+    /// it up, because that version may be missing from the table, or spread over several columns.
     pub fn can_inherit(&self) -> bool {
         self.merges_by_key()
             && self.on_error == OnError::Fail
@@ -264,12 +266,12 @@ impl Table {
         self.reconcile && self.extract == Extract::Incremental && self.deletes != Deletes::Ignore
     }
 
-    /// Whether a read of only some rows also has to give the keys of all.
+    /// Whether a partial read must also list the keys of all rows, for a sweep.
     pub fn lists_keys(&self) -> bool {
         self.range.as_ref().map_or_else(|| self.reconciles(), |range| range.sweeps)
     }
 
-    /// The key of the config under which a field's mask stands.
+    /// The config key that sets a field's mask: `columns` or `masks`.
     pub fn key_of_mask(&self, field: &str) -> &'static str {
         if self.columns.get(field).is_some_and(|options| options.mask.is_some()) { "columns" } else { "masks" }
     }

@@ -139,7 +139,7 @@ impl Table {
         Ok(())
     }
 
-    /// Its columns are text unless they are declared otherwise, since the types that values suggest may differ by tenant.
+    /// Tenant columns are text unless declared otherwise, since inferred types could differ between tenants.
     fn resolve_tenant(&mut self) -> Result<()> {
         if self.is_shared && !self.tenant.is_empty() {
             return refuse("shared", "`shared` is not needed where `tenant_columns` keep the syncs apart", "remove it");
@@ -150,7 +150,7 @@ impl Table {
                 return refuse("tenant_columns", message, "load it as it is");
             }
             let ty = *self.columns.entry(field.clone()).or_default().ty.get_or_insert(Type::Text);
-            // Two spellings of one value would be one share.
+            // `07` and `7` would count as two tenants, but be stored as the same number.
             if ty.is_number() && !value.parse::<i128>().is_ok_and(|number| number.to_string() == *value) {
                 let message = format!("the tenant column `{field}` is {ty}, and `{value}` is not a plain whole number");
                 return refuse("tenant_columns", message, "write it without leading zeros, or leave it text");

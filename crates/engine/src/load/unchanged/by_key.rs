@@ -1,4 +1,4 @@
-//! A table that is merged by key: each record stays or is written by itself.
+//! Skips the unchanged records of a table that is merged by key, one by one.
 
 use alluvion_core::{Extract, Layer, Part, Result};
 
@@ -21,7 +21,7 @@ impl Loader<'_> {
         let mut records = self.digest(context, load, Grain::ByKey)?;
         load.plan.state.digests.whole = None;
         let (digests, is_continued) = (load.plan.state.digests.clone(), load.plan.keys_are_new);
-        // The key of a rejected record keeps its row, and so its digest.
+        // A rejected record keeps its stored row and digest, so the load no longer covers every row.
         let has_all = has_all && load.pending.tally.rejected == 0;
         let census = if writes == Writes::Changed && has_all { self.new_census(context, &digests)? } else { None };
         let is_restored = census.iter().zip(&digests.census).any(|(now, then)| now.latest != then.latest);
@@ -54,7 +54,7 @@ impl Loader<'_> {
         load.kept.records = found.unchanged;
         load.keep(roots);
         load.plan.matches_census = census.is_some();
-        // Each live row has a digest, and so a record if there are as many.
+        // Every live row has a digest. If the load has a record for each of them, there is nothing to sweep.
         load.plan.sweep &= census.as_ref().is_none_or(|census| census.live.first() != Some(&found.known_live));
         let is_idle = roots == load.kept.count && !load.plan.sweep;
         if roots > 0 && load.plan.sweep && !load.plan.parts.contains(&Part::KeptKeys) {
@@ -67,7 +67,8 @@ impl Loader<'_> {
         }
         if !is_idle || (roots > 0 && census.is_none()) {
             load.plan.state.digests.census = None;
-            // The next load of a database's table by its cursor or its log would outdate a census unused.
+            // Take no census of a database table that is read by cursor or log. The next load would outdate it without
+            // using it.
             let is_used = self.table.extract == Extract::Full || !self.table.source.takes_queries();
             let knows_all =
                 forgets_absent || is_continued || digests.layers.is_empty() || (compares && found.absent == 0);
@@ -86,7 +87,7 @@ fn add_layer(load: &mut Prepared, mut entries: Entries, starts_anew: bool, fetch
     let layers = &mut plan.state.digests.layers;
     let merged = layers.split_off(match starts_anew {
         true => 0,
-        // Its steps have no key in common.
+        // The steps of a first load share no keys, so there is nothing to merge.
         false if is_first_load => layers.len(),
         false => layers::staying(layers, entries.count),
     });

@@ -1,7 +1,8 @@
-//! The digest of a record with all its children: the sum of a hash for each row, and one for each value that is not null.
+//! The digest of a record with all its children: the sum of a hash for each row, and one for each value that is not
+//! null.
 //!
-//! So a new column changes no digest. Nor does a wider type, since a number counts as its text, and a date as its midnight.
-//! The values are those of the spool, which masks and exclusions have been applied to.
+//! So a new column changes no digest. Nor does a wider type, since a number counts as its text, and a date as its
+//! midnight. The values come from the spool, so masks and exclusions have already been applied.
 
 use alluvion_core::{Catalog, Column, Result, Type};
 use arrow_array::cast::AsArray;
@@ -17,13 +18,13 @@ use crate::value::{self, Leaf};
 
 const MICROS_A_DAY: i128 = 86_400_000_000;
 
-/// How each table of a load's shape counts in a digest; not at all if it is left out.
+/// How each table of a load's shape is hashed. None for a table that is left out.
 pub struct Scheme(Vec<Option<TableScheme>>);
 
 struct TableScheme {
     parent: Option<usize>,
     seed: u64,
-    /// By field.
+    /// Indexed by field.
     columns: Vec<Option<ColumnScheme>>,
 }
 
@@ -35,7 +36,7 @@ struct ColumnScheme {
     widened_from: Option<Type>,
 }
 
-/// A segment's records.
+/// The digests of a segment's records.
 pub struct Digested {
     pub digests: Vec<u64>,
     /// For each table of the shape, the root of each row.
@@ -54,7 +55,7 @@ impl Scheme {
         Self(tables.collect())
     }
 
-    /// For digests that are equal just if a load would store the same values.
+    /// For stored digests, which are equal exactly when a load would store the same values.
     pub fn of_columns(shape: &Shape, placements: &[Option<Placement>], catalog: &Catalog, seed: u64) -> Self {
         let column = |column: &Column| ColumnScheme {
             seed: hash(column.name.as_bytes(), seed),
@@ -72,7 +73,7 @@ impl Scheme {
 
     pub fn digest(&self, segment: &Segment) -> Result<Digested> {
         let mut digests = vec![0_u64; segment.bytes(segment.layout.ops).len()];
-        // A row's way is a hash of the tables and indexes that lead to it from its root.
+        // `ways` has a hash of each row's path from its root: the tables and array indexes on the way.
         let (mut roots, mut ways) = (vec![Vec::<u32>::new(); self.0.len()], vec![Vec::<u64>::new(); self.0.len()]);
         for table in &segment.layout.tables {
             let Some(scheme) = &self.0[table.table] else { continue };
@@ -104,7 +105,7 @@ impl Scheme {
 }
 
 impl ColumnScheme {
-    /// Calls `each` with the place of every value, the bytes that stand for it, and a seed.
+    /// Calls `each` with the index of every value, the bytes to hash, and a seed.
     fn for_each_value(
         self,
         segment: &Segment,
@@ -143,7 +144,8 @@ impl ColumnScheme {
         Ok(())
     }
 
-    /// The number `1.10` has become the text `1.1`. Such a value gets another digest, so that its row is written once more.
+    /// For a column that was widened to text, which turned a stored `1.10` into `1.1`. Such values get a different
+    /// digest, so that their rows are written again with the source's spelling.
     fn for_each_widened(self, texts: &ArrayRef, earlier: Type, mut each: impl FnMut(usize, &[u8], u64)) -> Result<()> {
         let is_plain = earlier.is_number() || earlier.is_temporal() || earlier == Type::Boolean;
         let stored =
@@ -156,7 +158,7 @@ impl ColumnScheme {
     }
 }
 
-/// The canonical text of a float's zero has no sign.
+/// Detects -0, whose canonical text has no sign.
 fn is_negative(values: &ArrayRef, at: usize) -> bool {
     values.as_primitive_opt::<Float64Type>().is_some_and(|floats| floats.value(at).is_sign_negative())
         || values.as_primitive_opt::<Float32Type>().is_some_and(|floats| floats.value(at).is_sign_negative())
@@ -167,7 +169,7 @@ fn valid<T: ArrowPrimitiveType>(values: &ArrayRef, mut each: impl FnMut(usize, T
     values.for_each(|(at, value)| value.into_iter().for_each(|value| each(at, value)));
 }
 
-/// Whether stored values still have their digests, once their column has become this one.
+/// Whether the stored digests stay valid when the column changes from `old` to `new`.
 pub fn outlasts(old: &Column, new: &Column) -> bool {
     let (from, to) = (old.ty(), new.ty());
     let is_number = to.is_number() || new.native.as_ref().is_some_and(|native| native.is_number());

@@ -1,5 +1,5 @@
-//! Stores a table's digests by key, in layers. A load adds a layer of those that have changed, and takes the newest layers
-//! into it once they are many. So it reads and writes about as much as it has records, however large the table is.
+//! Stores a table's digests by key, in layers. A load adds a layer with the digests that changed, and merges the newest
+//! layers into it once there are many. So its cost depends on its number of records, not on the table's size.
 
 use std::sync::Arc;
 
@@ -11,24 +11,25 @@ use base64::engine::general_purpose::STANDARD_NO_PAD as BASE64;
 use crate::buffer::buckets::Buckets;
 use crate::load::finish::record_batch;
 
-/// On average. Such a block is small enough for Postgres to keep it in its row.
+/// The average number of digests in a block. Such a block is small enough for Postgres to store it inline.
 const BLOCK_SIZE: u64 = 64;
-/// For one query, and for one batch.
+/// The most blocks in one query or one batch.
 const MOST_BLOCKS: usize = 2048;
 const MOST_LAYERS: usize = 8;
-/// A load merges layers with this many digests for each of its own, or this many in all, until there are far too many layers.
+/// Limits a merge to this many digests for each new one, or `MERGED_BY_ANY` if that is more. With `FAR_TOO_MANY`
+/// layers, there is no limit.
 const MERGED_FOR_EACH: u64 = 32;
 const MERGED_BY_ANY: u64 = 250_000;
 const FAR_TOO_MANY: usize = 32;
 
-/// Gives the stored blocks at some places.
+/// Fetches the stored blocks with these numbers, which `Layer::places` defines.
 pub type Fetch<'a> = dyn FnMut(&[i64]) -> Result<Vec<(i64, String)>> + 'a;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry {
     /// A hash of the root's id.
     pub key: u64,
-    /// The version of its layer, or the number of its record in the load.
+    /// The version of the entry's layer, or the number of its record in the load.
     pub order: u64,
     /// Odd for a flagged row.
     pub digest: u64,
@@ -61,7 +62,7 @@ impl Entries {
         self.buckets.add(key.to_be_bytes()[0], |bytes| bytes.extend_from_slice(words.as_flattened()))
     }
 
-    /// Those whose keys start with this byte.
+    /// The entries whose keys start with this byte, sorted by key and then by `order`.
     pub fn sorted(&mut self, first_byte: u8) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
         self.buckets.read(first_byte, |bytes| {
@@ -72,13 +73,13 @@ impl Entries {
         Ok(entries)
     }
 
-    /// The same, but only the last one of each key.
+    /// Like `sorted`, but only the last entry of each key.
     pub fn newest(&mut self, first_byte: u8) -> Result<Vec<Entry>> {
         let sorted = self.sorted(first_byte)?;
         Ok(sorted.chunk_by(|a, b| a.key == b.key).filter_map(<[_]>::last).copied().collect())
     }
 
-    /// The keys, unless they are more than `most`.
+    /// The keys in order, or none if there are more than `most`.
     pub fn keys(&mut self, most: u64) -> Result<Option<Vec<u64>>> {
         if self.count > most {
             return Ok(None);
@@ -121,8 +122,8 @@ fn place_of(key: u64, layer: &Layer) -> i64 {
     layer.places().start + ((u128::from(key) * u128::from(layer.blocks)) >> 64) as i64
 }
 
-/// How many of the oldest layers stay when one of this size comes. Each is larger than all later ones together, or else
-/// too large for this load to merge, as the steps of a first load are for a small one.
+/// How many of the oldest layers are left unmerged when a layer of this size is added. Once there are `MOST_LAYERS`, a
+/// layer stays only if it is larger than all later ones together, or too large for this load to merge.
 pub fn staying(layers: &[Layer], size: u64) -> usize {
     let later = |at: usize| size + layers[at + 1..].iter().map(|layer| layer.size).sum::<u64>();
     let is_outweighed = |at: &usize| layers.len() >= MOST_LAYERS && layers[*at].size <= later(*at);
@@ -136,7 +137,7 @@ pub fn staying(layers: &[Layer], size: u64) -> usize {
 pub struct NewLayer {
     pub layer: Layer,
     entries: Entries,
-    /// No layer lies beneath it, so a key without a digest need not be listed.
+    /// There is no older layer to override, so keys without a digest are left out.
     is_first: bool,
 }
 
@@ -165,7 +166,7 @@ impl NewLayer {
         })
     }
 
-    /// Those that are not empty, each with its place.
+    /// The blocks that are not empty, each with its number.
     fn blocks(&mut self) -> impl Iterator<Item = Result<(i64, String)>> {
         let Self { layer, entries, is_first } = self;
         let (mut first_bytes, mut bucket) = (0..=u8::MAX, Vec::<Entry>::new().into_iter().peekable());

@@ -1,7 +1,7 @@
 //! `unchanged: keep`: leaves unchanged records out of a load, and keeps the table's digests up to date.
 //!
-//! Every load that writes a row stores its digest, or that it has none. So a row that is still there has the values of its
-//! digest. Whether it is there, the table's census says at once; failing that, the destination looks for the row.
+//! Every load that writes a row stores its digest, or that it has none. So a row that still exists has the values that
+//! its digest stands for. A matching census proves that all rows exist. Otherwise the destination looks for each row.
 
 mod by_key;
 pub mod digest;
@@ -25,12 +25,12 @@ use crate::job::context::JobContext;
 /// Which of its records a load writes.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Writes {
-    /// Those that differ from their stored digests.
+    /// The records that differ from their stored digests.
     #[default]
     Changed,
     All,
-    /// Those in which the destination finds a difference. It overlooks some that a digest shows, such as white space in
-    /// JSON, so this load stores no new digest.
+    /// The records in which the destination finds a difference. It ignores some differences that change a digest, such
+    /// as white space in JSON, so this load stores no new digest.
     Repaired,
 }
 
@@ -40,14 +40,14 @@ pub struct Kept {
     /// The numbers of the records that are left out, under a merge by key.
     pub records: RowSet,
     roots: u64,
-    /// How many records the load has, and how many live rows for each table of the catalog.
+    /// How many records the load has. `live` is the number of its live rows for each table of the catalog.
     count: u64,
     live: Vec<u64>,
     pub layer: Option<NewLayer>,
 }
 
 impl Prepared {
-    /// How many rows of a table have been left as they are, beside those that have been written.
+    /// How many rows of a table were skipped as unchanged.
     pub fn unchanged(&self, table: usize, written: Counts) -> u64 {
         match (table, self.kept.roots) {
             (0, roots) | (_, roots @ 0) => roots + written.unchanged,
@@ -55,7 +55,7 @@ impl Prepared {
         }
     }
 
-    /// Has records written after all. None stands for all.
+    /// Marks skipped records to be written after all. None stands for all records.
     pub fn write_again(&mut self, records: Option<&[u64]>) {
         match records {
             Some(records) => records.iter().for_each(|record| self.kept.records.remove(*record)),
@@ -76,7 +76,7 @@ impl Prepared {
 }
 
 impl Loader<'_> {
-    /// `is_whole` is the source's word that it has given every record.
+    /// Takes the unchanged records out of the load. `is_whole` says that the source has sent every record.
     pub fn keep_unchanged(
         &self,
         context: &mut JobContext<'_>,
@@ -106,7 +106,7 @@ impl Loader<'_> {
         let reads_all = plan.sweep || (is_whole && (table.extract != Extract::Incremental || is_first));
         let replaces = table.mode.replaces_all() && plan.sync_state().is_some_and(|own| own.unfinished.is_none());
         let has_all = is_plain && plan.state.syncs.len() == 1 && (reads_all || replaces);
-        // The digests of other tenants outlast a refresh.
+        // A tenant's refresh cannot drop the digests, which other tenants share, so it writes all records instead.
         let is_refresh = self.preconditions.is_refresh && !table.tenant.is_empty();
         let writes = if plan.keys_are_new || tally.truncated_at.is_some() || is_refresh { Writes::All } else { writes };
         match table.merges_by_key() {
@@ -115,10 +115,10 @@ impl Loader<'_> {
         }
     }
 
-    /// Whether the stored digests still tell what a record would be stored as.
+    /// Whether the stored digests are still valid for this load's settings and catalog.
     fn digests_hold(&self, catalog: &Catalog, clears_columns: bool) -> bool {
         let (table, state, cleanup) = (self.table, &self.preconditions.state, &self.preconditions.cleanup);
-        // Another mode or `deletes` would treat flagged rows and children otherwise.
+        // Another `mode` or `deletes` would treat flagged rows and child rows differently.
         let is_alike = |earlier: &SyncState| {
             earlier.mode == table.mode && earlier.settings.get("deletes") == table.settings.get("deletes")
         };
@@ -137,7 +137,8 @@ impl Loader<'_> {
 
     fn digest(&self, context: &JobContext<'_>, load: &mut Prepared, grain: Grain) -> Result<Records> {
         let Prepared { plan, pending, placements, reduced, kept, .. } = load;
-        // A shared row belongs to the sync that has written it last. A lost column keeps values that the records lack.
+        // Two things go into the seed. The sync's name does, since a shared row belongs to its last writer. So do the
+        // columns that the source has dropped, since their stored values are not in the records.
         let names = context.sync.filter(|_| self.table.is_shared).into_iter();
         let names = names.chain(plan.lost_columns.iter().map(String::as_str));
         let seed = names.fold(plan.state.digests.seed, |seed, name| digest::hash(name.as_bytes(), seed));
@@ -150,14 +151,14 @@ impl Loader<'_> {
         Ok(records)
     }
 
-    /// None where there is no stored census to compare it with.
+    /// Takes a census of the tables now. None if there is no stored census to compare it with.
     fn new_census(&self, context: &mut JobContext<'_>, digests: &Digests) -> Result<Option<Census>> {
         let catalog = &self.preconditions.state.catalog;
         let take = |_| context.options.retrying(|| stored(context.destination)?.census(catalog));
         digests.census.as_ref().map(take).transpose()
     }
 
-    /// The live rows after a load that has all records, or all that its earlier steps have not.
+    /// How many live rows each table will have after this load and any earlier steps, which together have all records.
     fn expected_live(&self, load: &Prepared) -> Vec<u64> {
         let earlier = |at: usize| self.done.outcomes.get(at).filter(|_| load.plan.keys_are_new);
         let live = load.kept.live.iter().enumerate();

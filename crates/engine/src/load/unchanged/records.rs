@@ -16,7 +16,7 @@ use crate::shred::Op;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Grain {
     ByKey,
-    /// One for all rows.
+    /// One digest for all rows.
     Whole {
         has_order: bool,
     },
@@ -38,15 +38,15 @@ pub struct Records {
 pub enum Listing {
     All,
     Changed,
-    /// Also one without a digest for each stored key that has no record.
+    /// The changed entries, and `Entry::NONE` for each stored key that has no record.
     ChangedAndAbsent,
-    /// One without a digest for each stored digest that its record no longer has.
+    /// Only `Entry::NONE`, for each record that differs from its stored digest.
     Outdated,
 }
 
 /// What a comparison by key has found.
 pub struct Differences {
-    /// The numbers of the records that are as stored.
+    /// The numbers of the unchanged records.
     pub unchanged: RowSet,
     /// The entries that the stored layers lack.
     pub changes: Entries,
@@ -122,7 +122,7 @@ impl Records {
             let mut next = 0;
             for versions in self.entries.sorted(first_byte)?.chunk_by(|a, b| a.key == b.key) {
                 let Entry { key, order, digest } = versions[0];
-                // The row of an upsert and a delete has values of both.
+                // After an upsert and a delete, the row has values from both, so neither digest describes it.
                 let digest = if versions.len() == 1 { digest } else { Entry::NONE };
                 next += stored[next..].iter().take_while(|entry| entry.key < key).count();
                 let earlier = stored.get_mut(next).filter(|entry| entry.key == key);

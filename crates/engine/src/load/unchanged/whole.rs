@@ -1,4 +1,4 @@
-//! A table that is replaced, or has no key: either all its rows stay, or none.
+//! Skips an unchanged load of a table that is replaced or has no key. Either all its rows are skipped, or none.
 
 use alluvion_core::{Digests, Mode, Result};
 
@@ -18,7 +18,7 @@ impl Loader<'_> {
     ) -> Result<()> {
         let digests = load.plan.state.digests.clone();
         let is_step = load.plan.leaves_unfinished();
-        // The steps of a first load add up.
+        // The digests of the steps of a first load are added up.
         let earlier = if load.plan.keys_are_new { digests.whole } else { (has_all || is_step).then_some(0) };
         let Some(earlier) = earlier else {
             if load.read[0] > 0 || load.plan.sweep {
@@ -26,7 +26,7 @@ impl Loader<'_> {
             }
             return Ok(());
         };
-        // Without a key, the order of its rows may be all that a file has.
+        // In a file without a key, the order of the rows may carry meaning, so it counts in the digest.
         let grain = Grain::Whole { has_order: self.table.key.is_empty() && self.table.source.is_files() };
         let whole = Some(self.digest(context, load, grain)?.whole.wrapping_add(earlier));
         let is_same = has_all && writes == Writes::Changed && whole == digests.whole;

@@ -17,7 +17,7 @@ pub struct Masks<'t> {
     patterns: Vec<Vec<Option<Regex>>>,
 }
 
-/// What masks work on.
+/// A record as masks see it.
 pub enum Record<'r> {
     Json(&'r mut Cell, Strings),
     /// The top-level fields that are [involved](Masks::involves), by their names in the config.
@@ -25,7 +25,7 @@ pub enum Record<'r> {
 }
 
 impl<'t> Masks<'t> {
-    /// None if the table has none.
+    /// None if the table has no masks.
     pub fn new(table: &'t Table) -> Result<Option<Self>> {
         let compile = |rule: &MaskRule, pattern: &String| {
             // Python's `\Z` is the very end, which is `\z` here.
@@ -53,8 +53,9 @@ impl<'t> Masks<'t> {
         self.table.masks.iter().any(|rule| rule.mask.gives_text() && reach(&rule.field, field) == Reach::Whole)
     }
 
-    /// Applies the rules in turn, so a condition sees what earlier ones have made. `met` gets the paths that the record
-    /// has. With `keeps_nulls`, a null stands for a value that the record does not carry.
+    /// Applies the rules in order, so a condition sees the results of earlier masks. `met` is called with each
+    /// configured path that the record has. With `keeps_nulls`, nulls stay unmasked, since they stand for values that
+    /// were not sent.
     pub fn apply(&self, mut record: Record<'_>, keeps_nulls: bool, met: &mut dyn FnMut(&str)) -> Result<()> {
         for (rule, patterns) in self.table.masks.iter().zip(&self.patterns) {
             self.apply_rule(rule, patterns, &mut record, keeps_nulls, met).map_err(|Failure(cause)| {
@@ -104,7 +105,7 @@ fn places_where(
                 pattern.is_match(value.as_written()).map_err(|_| Failure("`regex_match` takes too long on a value"))?
             }
             (Some(value), None, Some(wanted)) => {
-                // A database pads a char(n).
+                // Ignore trailing spaces, since databases pad a char(n).
                 value.as_written().trim_end_matches(' ') == wanted.trim_end_matches(' ')
                     || condition::compare(value, Scalar::new(Form::Bare, wanted)).is_some_and(|order| order.is_eq())
             }
@@ -130,7 +131,7 @@ pub fn raw_value(mut record: Record<'_>, field: &str) -> Cell {
         found = value.into();
         Ok(None)
     };
-    // Masking has shown that the record can be read.
+    // Masking has already read the record, so this cannot fail.
     drop(Visit::new(field, false, &mut note).record(&mut record));
     found
 }

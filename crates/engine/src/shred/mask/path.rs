@@ -1,4 +1,4 @@
-//! Finds the values that a dotted path names, and puts others in their place. All else stays as it is spelled.
+//! Finds and replaces the values that a dotted path names. The rest of the JSON is kept exactly as written.
 
 use std::ops::Range;
 
@@ -18,7 +18,7 @@ impl From<JiterError> for Failure {
     }
 }
 
-/// A value or a null. An object or an array is its JSON.
+/// A value or a null. An object or an array is held as JSON text.
 #[derive(Debug, Clone)]
 pub struct Cell(Option<(Form, String, Option<String>)>);
 
@@ -53,7 +53,7 @@ impl From<Option<Scalar<'_>>> for Cell {
     }
 }
 
-/// The arrays that a path has gone through on its way to a value: the path up to each, and the element taken.
+/// The arrays on the way to a value: the path of each, and the index of the element taken.
 #[derive(Debug, Clone, Default)]
 pub struct Trail(Vec<(String, usize)>);
 
@@ -64,7 +64,7 @@ impl Trail {
     }
 }
 
-/// Gives the value to put in the place of one that is found; none leaves it.
+/// Returns the replacement for a value that was found, or none to leave it.
 type Change<'c> = dyn FnMut(&Trail, Option<Scalar<'_>>) -> Result<Option<Cell>, Failure> + 'c;
 
 pub struct Visit<'v, 'c> {
@@ -77,7 +77,7 @@ pub struct Visit<'v, 'c> {
     strings: Strings,
 }
 
-/// How a member answers to the rest of a path, and what is left of that.
+/// How an object's member matches the start of a path, and the rest of that path.
 #[derive(Clone, Copy)]
 struct Step<'p> {
     is_exact: bool,
@@ -93,7 +93,7 @@ fn step<'p>(path: &'p str, name: &str) -> Option<Step<'p>> {
     }
 }
 
-/// Another spelling counts only where the name itself is absent.
+/// Drops the matches in other spellings, if there is an exact match.
 fn keep_best<T>(found: &mut Vec<(T, Step<'_>)>) {
     if found.iter().any(|(_, step)| step.is_exact) {
         found.retain(|(_, step)| step.is_exact);
@@ -101,7 +101,7 @@ fn keep_best<T>(found: &mut Vec<(T, Step<'_>)>) {
 }
 
 impl<'v, 'c> Visit<'v, 'c> {
-    /// Text within JSON within text has no depth that a parser would count.
+    /// Limits recursion. A parser's own limit does not cover JSON that is nested inside strings.
     const DEEPEST: usize = 256;
 
     pub fn new(path: &'v str, enters_last_array: bool, change: &'v mut Change<'c>) -> Self {
@@ -129,7 +129,7 @@ impl<'v, 'c> Visit<'v, 'c> {
             Some(Scalar { form: Form::Typed(ty), text, .. }) if ty == Type::Json || ty.is_array() => {
                 self.json(text, rest)?.map(|json| if json == "null" { Cell::NULL } else { Cell::json(json) })
             }
-            // A database's composite value has members too, which cannot be told apart here.
+            // This may be a database's composite value, whose members cannot be masked separately here.
             Some(Scalar { text, .. }) if !rest.is_empty() && !text.is_empty() && !is_container(text) => {
                 return Err(Failure("its column holds a value that is not JSON"));
             }

@@ -1,4 +1,5 @@
-//! What each mask makes of one value. PipelineWise's results are the reference, so that hashes keep joining.
+//! What each mask does to one value. The results match PipelineWise's, so that its stored hashes still join with new
+//! ones.
 
 use alluvion_core::{Form, Mask, MaskKey, Scalar, Type};
 use hmac::{Hmac, KeyInit, Mac};
@@ -53,7 +54,7 @@ fn star_middle(text: &str, kept: usize) -> String {
     text.chars().enumerate().map(|(at, letter)| if is_shown(at) { letter } else { '*' }).collect()
 }
 
-/// The year, the time and the offset stay.
+/// Moves a date to 1 January, and keeps its year, time and offset.
 fn first_of_year(Scalar { form, text, .. }: Scalar<'_>) -> Option<String> {
     if matches!(text, "" | "infinity" | "-infinity") {
         return Some(text.to_owned());
