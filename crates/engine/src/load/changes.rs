@@ -47,7 +47,7 @@ pub struct Changes<'c> {
 }
 
 impl Changes<'_> {
-    /// Those of a history are as [`Versioning`] describes them.
+    /// The values of a system column that describes the change. For a history, see [`Versioning`].
     pub fn column(&self, role: &Role) -> Result<ArrayRef> {
         let (segment, layout) = (self.segment, &self.segment.layout);
         let (rows, ops) = (self.roots.iter().map(|root| *root as usize), segment.bytes(layout.ops));

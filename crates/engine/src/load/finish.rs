@@ -41,7 +41,7 @@ pub struct Finisher<'a> {
     pub placements: &'a [Option<Placement>],
     pub outdated: &'a RowSet,
     pub earlier_versions: &'a RowSet,
-    /// The root rows that are as stored.
+    /// The root rows that are unchanged, and so are not written.
     pub kept: &'a RowSet,
     pub truncated_at: Option<u64>,
     pub mode: Mode,

@@ -19,7 +19,7 @@ const DAY: SignedDuration = SignedDuration::from_hours(24);
 const LATE_REMEDY: &str =
     "merge by a `key`, use `extract: full`, or raise `lookback`; then run once with --full-refresh";
 
-/// It is a stored format.
+/// Stored in the destination, so its format must stay readable.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 struct Stored {
     /// What the cursor is of, and after the last space its name.

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// A table's position. It is a stored format.
+/// A table's position. Stored in the destination, so its format must stay readable.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Stored {
     /// The newest version of its rows.
