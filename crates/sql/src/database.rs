@@ -53,6 +53,11 @@ impl<'a> Database<'a> {
         Self { dialect: driver.dialect(), stop, driver, session }
     }
 
+    /// Whether `_alluvion` still has format 1. Only a job that writes converts it.
+    pub fn has_format_1(&self) -> bool {
+        self.session.format == Some(1)
+    }
+
     /// Runs `call` on the connection. A transient error drops the connection and its transaction, and the next call
     /// reconnects.
     pub fn with<T>(&mut self, call: impl FnOnce(&mut dyn Connection) -> Result<T>) -> Result<T> {

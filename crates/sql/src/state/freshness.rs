@@ -33,7 +33,7 @@ pub fn remove(database: &mut Database<'_>, tables: &[TableName]) -> Result<()> {
 
 pub fn all(database: &mut Database<'_>) -> Result<Vec<(TableName, Timestamp)>> {
     // Format 1 has no freshness table, and a command that only reads does not migrate it.
-    if database.session.format == Some(1) {
+    if database.has_format_1() {
         return Ok(Vec::new());
     }
     let entry = |mut row: Cells| Ok((row.table_name()?, row.read(jobs::from_micros)?));

@@ -195,7 +195,7 @@ pub fn jobs_of_sync(database: &mut Database<'_>, sync: &str, limit: usize) -> Re
 fn landmark_ids(database: &Database<'_>, among: &str) -> String {
     let (jobs, tables) = (JOBS.sql(database), JOB_TABLES.sql(database));
     let (start, scope) =
-        if is_format_1(database) { ("started_at", "NULL") } else { ("COALESCE(resumed_at, started_at)", "scope") };
+        if database.has_format_1() { ("started_at", "NULL") } else { ("COALESCE(resumed_at, started_at)", "scope") };
     let last = |apart_by: &str, rows: String| {
         let place = format!("row_number() OVER (PARTITION BY sync, {apart_by} ORDER BY {start} DESC, job_id DESC)");
         format!("SELECT job_id FROM (SELECT job_id, {place} AS place FROM {rows}) AS ranked WHERE place = 1")
@@ -206,11 +206,6 @@ fn landmark_ids(database: &Database<'_>, among: &str) -> String {
         last("schema_name, table_name", format!("{tables} AS t JOIN {jobs} AS j USING (job_id) WHERE {among}")),
         last("status", format!("{jobs} WHERE {among} AND COALESCE({scope}, {all}) = {all}"))
     )
-}
-
-/// A command that only reads does not migrate, and so may find format 1.
-fn is_format_1(database: &Database<'_>) -> bool {
-    database.session.format == Some(1)
 }
 
 pub fn job(database: &mut Database<'_>, id: &str) -> Result<Option<Job>> {
@@ -285,7 +280,7 @@ fn jobs(database: &mut Database<'_>, condition: &str, parameters: &[&str]) -> Re
         outcomes.entry(row.text()?).or_default().push(outcome(row)?);
     }
     let mut jobs = Vec::new();
-    let table = if is_format_1(database) { JOBS } else { JOB_RECORDS };
+    let table = if database.has_format_1() { JOBS } else { JOB_RECORDS };
     for mut row in table.select(database, &format!("{condition} {NEWEST_FIRST}"), parameters)? {
         let (id, sync, status) = (row.text()?, row.optional(), row.read(from_word)?);
         let is_interrupted = status == Status::Running && was_interrupted(database, &id)?;

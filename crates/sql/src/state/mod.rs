@@ -138,7 +138,7 @@ impl StateTable {
             })
         };
         // A command that only reads does not migrate, and format 1 lacks the last column.
-        let is_short = database.session.format == Some(1) && format::GROWN.iter().any(|grown| grown.name == self.name);
+        let is_short = database.has_format_1() && format::GROWN.iter().any(|grown| grown.name == self.name);
         let columns = &self.columns[..self.columns.len() - usize::from(is_short)];
         let sql = format!("SELECT {} FROM {} AS t {rest}", list(columns.iter().map(as_text)), self.sql(database));
         let rows = database.query(Kind::State, &sql, parameters)?;

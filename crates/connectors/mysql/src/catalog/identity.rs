@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use alluvion_core::Result;
 use alluvion_source_kit::digest;
 
-use crate::client::Session;
+use crate::client::{SOURCE_UUID, Session};
 
 /// A server's ids. A database's name goes in front of each.
 pub struct Identity {
@@ -24,8 +24,7 @@ impl Identity {
     /// reset.
     fn of_mysql(session: &mut Session) -> Result<Self> {
         let mut texts = vec![session.identity.clone(), session.value("SELECT @@global.gtid_executed")?];
-        let status = session.rows_of_either("SHOW REPLICA STATUS", "SHOW SLAVE STATUS")?;
-        const SOURCE_UUID: usize = 40;
+        let status = session.replica_status()?;
         texts.extend(status.into_iter().flatten().filter_map(|row| row.into_iter().nth(SOURCE_UUID).flatten()));
         let uuids = texts.iter().flat_map(|text| text.split(',')).filter_map(|part| part.trim().split(':').next());
         let ids = uuids.filter(|uuid| uuid.len() == 36).map(str::to_owned).collect();

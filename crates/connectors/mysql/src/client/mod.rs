@@ -184,7 +184,20 @@ impl Session {
             rows => rows,
         }
     }
+
+    /// A row for each server that this one replicates from. None without the privilege to ask.
+    pub fn replica_status(&mut self) -> Result<Option<Vec<Row>>> {
+        if !self.is_mariadb {
+            return self.rows_of_either("SHOW REPLICA STATUS", "SHOW SLAVE STATUS");
+        }
+        // This form has two more columns in front.
+        let rows = self.rows_if_allowed("SHOW ALL SLAVES STATUS")?;
+        Ok(rows.map(|rows| rows.into_iter().map(|row| row.into_iter().skip(2).collect()).collect()))
+    }
 }
+
+/// The column of [`Session::replica_status`] that has the primary's UUID.
+pub const SOURCE_UUID: usize = 40;
 
 /// Whether the server has refused a statement with one of these codes.
 pub fn has_code(error: &Error, codes: &[u16]) -> bool {

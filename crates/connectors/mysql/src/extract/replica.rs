@@ -6,7 +6,7 @@ use alluvion_source_kit::{CatchUp, lacks};
 use crate::catalog::identity::Identity;
 use crate::catalog::{self, Name};
 use crate::cdc::{self, Point};
-use crate::client::{Row, Session, quote_text};
+use crate::client::{Row, SOURCE_UUID, Session, quote_text};
 
 /// Columns of the replica's status.
 const APPLIED_FILE: usize = 9;
@@ -14,7 +14,6 @@ const TAKES: [usize; 3] = [12, 14, 16];
 const IGNORES: [usize; 3] = [13, 15, 17];
 const APPLIED_OFFSET: usize = 21;
 const SOURCE_ID: usize = 39;
-const SOURCE_UUID: usize = 40;
 
 /// How far the primary has committed.
 enum Committed {
@@ -106,14 +105,7 @@ fn committed(primary: &mut Session) -> Result<Committed> {
 
 /// A status row for each server that the replica replicates from.
 fn status(replica: &mut Session) -> Result<Vec<Row>> {
-    let rows = match replica.is_mariadb {
-        // This form has two more columns in front.
-        true => replica
-            .rows_if_allowed("SHOW ALL SLAVES STATUS")?
-            .map(|rows| rows.into_iter().map(|row| row.into_iter().skip(2).collect()).collect()),
-        false => replica.rows_of_either("SHOW REPLICA STATUS", "SHOW SLAVE STATUS")?,
-    };
-    let Some(rows) = rows else {
+    let Some(rows) = replica.replica_status()? else {
         let right = if replica.is_mariadb { "SLAVE MONITOR" } else { "REPLICATION CLIENT" };
         let grant = format!("GRANT {right} ON *.* TO {}", catalog::account(replica)?);
         return Err(lacks("the user may not see the state of its replication".to_owned(), grant));
