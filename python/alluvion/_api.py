@@ -179,8 +179,10 @@ def _with_source(
         if not isinstance(source, str | os.PathLike | Mapping):
             if not isinstance(table, str):
                 raise Error("config", "Python data needs the name of its table", 'give it like table="orders"')
-            has_cursor, has_key = bool(keys.get("cursor")), bool(keys.get("key"))
-            feed = stack.enter_context(Feed(source, table, has_cursor, has_key))
+            named = [keys[key] for key in ("key", "cursor") if keys.get(key)]
+            # Beside a key or a cursor, row numbers would make a row look changed whenever it moves.
+            seeks_ids = not named or any(isinstance(own, list | tuple) and "index" in own for own in [named, *named])
+            feed = stack.enter_context(Feed(source, table, bool(keys.get("cursor")), seeks_ids))
             source = feed.source()
         return Call([command, "--json", *flags, "--", _place(source), _place(destination)], progress, feed).document()
 

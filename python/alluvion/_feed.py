@@ -32,11 +32,10 @@ def close_in_forks(*files: object) -> None:
 
 
 class Feed(ExitStack):
-    def __init__(self, data: Any, table: str, has_cursor: bool, has_key: bool) -> None:
+    def __init__(self, data: Any, table: str, has_cursor: bool, seeks_ids: bool) -> None:
         super().__init__()
         self._data, self._table, self._has_cursor, self._was_read = data, table, has_cursor, False
-        # Row numbers would make a row look changed whenever it moves.
-        self._seeks_ids = not (has_key or has_cursor)
+        self._seeks_ids = seeks_ids
         self._own, self.for_program = map(self.enter_context, socket.socketpair())
         close_in_forks(self._own)
         self.failure: Exception | None = None

@@ -55,7 +55,7 @@ def test_what_pandas_has_beside_plain_columns_is_kept():
     )
     alluvion.sync(frame, DB, table="t", key="sku")
     assert rows("select sku, month, kind from t order by sku") == [("x", "2025-01", "a"), ("y", "2025-02", None)]
-    alluvion.sync(pandas.DataFrame({"a": [1, 2]})[1:], DB, table="filtered")
+    alluvion.sync(pandas.DataFrame({"a": [1, 2]})[1:].reset_index(drop=True), DB, table="filtered")
     assert list(types("filtered")) == ["a"]
 
 
@@ -121,6 +121,7 @@ def test_an_index_that_is_named_like_a_column_must_repeat_it():
 def test_an_unnamed_index_is_kept_if_it_may_hold_the_ids():
     by_id = pandas.DataFrame.from_dict({101: {"v": "a"}, 102: {"v": "b"}}, orient="index")
     alluvion.sync(by_id, DB, table="ids")
+    assert counts(alluvion.sync(by_id, DB, table="by_key", key="index")) == [(2, 0, 0)]
     assert rows("select index, v from ids order by 1") == [(101, "a"), (102, "b")]
 
     plain = pandas.DataFrame({"v": [3, 1, 2]})
@@ -128,7 +129,8 @@ def test_an_unnamed_index_is_kept_if_it_may_hold_the_ids():
     for at, data in enumerate(numbered):
         alluvion.sync(data, DB, table=f"t{at}")
     alluvion.sync(plain[plain.v > 1], DB, table="keyed", key="v")
-    assert rows("select table_name from information_schema.columns where column_name = 'index'") == [("ids",)]
+    with_index = rows("select table_name from information_schema.columns where column_name = 'index' order by 1")
+    assert with_index == [("by_key",), ("ids",)]
 
 
 def test_the_largest_integers_of_polars_are_kept():
