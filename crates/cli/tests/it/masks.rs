@@ -293,10 +293,12 @@ fn each_hidden_column_that_a_header_lacks_needs_its_own_successor() {
     assert_eq!(folder.rows("select city from t where id = 3"), json!([["Oslo"]]));
     assert_nowhere(&folder, "hunter2");
 
-    let folder = Folder::new();
-    configure(&folder, "'in/*.csv'", "name: t, exclude: [ssn]");
-    folder.write("in/a.csv", "id,ssn\n1,x\n").write("in/b.csv", "id,social,city\n2,hunter2,Oslo\n");
-    folder.run("run").exits(2).says("`social` may have its values");
+    for added in ["city", "phone"] {
+        let folder = Folder::new();
+        configure(&folder, "'in/*.csv'", "name: t, exclude: [ssn, phone]");
+        folder.write("in/a.csv", "id,ssn\n1,x\n").write("in/b.csv", format!("id,social,{added}\n2,hunter2,y\n"));
+        folder.run("run").exits(2).says("`social` may have its values");
+    }
 }
 
 #[test]

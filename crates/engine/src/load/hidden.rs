@@ -87,9 +87,12 @@ impl Loader<'_> {
         for name in hidden {
             let (with, without): (Vec<_>, Vec<_>) = headers.iter().partition(|header| header.contains(name));
             let is_new = |column: &&String| !earlier.contains(column) && !with.iter().any(|own| own.contains(column));
-            // With as many hidden columns as any header, each missing one has a hidden successor.
-            for header in without.into_iter().filter(|header| count_hidden(header) < most) {
-                if let Some(suspect) = header.iter().filter(is_new).find(|column| is_unguarded(table, column)) {
+            for header in without {
+                // With as many hidden columns as any header, each missing one may have a hidden successor.
+                let in_its_place = in_place_of(name, with.first().copied().unwrap_or(&earlier), header);
+                let feared =
+                    header.iter().filter(|column| count_hidden(header) < most || Some(*column) == in_its_place);
+                if let Some(suspect) = feared.filter(is_new).find(|column| is_unguarded(table, column)) {
                     let message =
                         format!("a header lacks the hidden column `{name}`, so `{suspect}` may have its values");
                     let hint = format!(
@@ -151,7 +154,7 @@ fn suspects<'n>(table: &Table, then: &[String], now: &'n [String], name: &String
         columns.filter(|column| is_new(column) && is_unguarded(table, column)).map(String::as_str).collect()
     };
     let (before, after) = neighbours(then, now, name);
-    let in_its_place = now.get(now.iter().position(|column| Some(column) == before).map_or(0, |at| at + 1));
+    let in_its_place = in_place_of(name, then, now);
     if in_its_place.filter(is_new).is_some_and(|column| table.hides(column)) {
         return None;
     }
@@ -170,6 +173,12 @@ fn suspects<'n>(table: &Table, then: &[String], now: &'n [String], name: &String
     // Added columns always go to the end, so a new column after the last one is not suspicious.
     let suspects = unguarded(&mut ahead.into_iter().chain(now.get(place + 1).filter(|_| after.is_some())));
     (has_moved || !suspects.is_empty()).then_some(suspects)
+}
+
+/// The column that now follows the one that came before `name`.
+fn in_place_of<'n>(name: &String, then: &[String], now: &'n [String]) -> Option<&'n String> {
+    let (before, _) = neighbours(then, now, name);
+    now.get(now.iter().position(|column| Some(column) == before).map_or(0, |at| at + 1))
 }
 
 /// The nearest columns before and after `name` that `others` has too.
