@@ -286,9 +286,9 @@ fn a_lakes_table_in_a_store_is_refused_and_a_corrected_object_replaces_its_rows(
     }
     let sync = format!("sync {url}/in/ {WAREHOUSE} --extract incremental");
     folder.ok(&sync);
-    for content in ["id\n1\n", "id\n2\n"] {
+    for content in ["id\n0\n1\n", "id\n0\n2\n"] {
         put(&bucket, "in/day=1/part-0.csv", content);
         folder.ok(&sync);
     }
-    assert_eq!(folder.rows("select id, day from \"in\""), json!([[2, 1]]));
+    assert_eq!(folder.rows("select id, day from \"in\" order by id"), json!([[0, 1], [2, 1]]));
 }

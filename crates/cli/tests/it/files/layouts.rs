@@ -61,14 +61,14 @@ fn a_zip_archive_is_read_like_a_folder() {
     folder.sync("in/all.zip", "--path 'a/*.csv' --table v --add-columns 'file={file}'").exits(0);
     assert_eq!(folder.table("v"), json!([[1, "in/all.zip/a/t.csv"]]));
 
-    let drop = "--table w --extract incremental --changed-files replace";
+    let drop = "--table w --extract incremental";
     folder.sync("in/*.zip", drop).exits(0);
     folder
-        .write("in/all.zip", zip(&[("a/t.csv", b"id\n4\n"), ("u.parquet", &parquet)]))
+        .write("in/all.zip", zip(&[("a/t.csv", b"id\n4\n1\n"), ("u.parquet", &parquet)]))
         .sync("in/*.zip", drop)
         .exits(0)
         .says("in/all.zip/b/t.jsonl: is no longer in its archive");
-    assert_eq!(folder.table("w"), json!([[3], [4]]));
+    assert_eq!(folder.table("w"), json!([[1], [3], [4]]));
     folder.load("in/all.zip", &archive[..archive.len() / 2], "").exits(1).says("not a zip archive");
 }
 
