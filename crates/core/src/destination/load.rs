@@ -163,6 +163,23 @@ pub struct LoadPlan {
 }
 
 impl LoadPlan {
+    /// The root's columns in [`Part::DeletedKeys`] of a table with a key, each with its index. The key comes first. The
+    /// others say when the delete happened.
+    pub fn deleted_key_columns(&self) -> Vec<(usize, &Column)> {
+        let root = self.state.catalog.root();
+        let columns = || root.columns.iter().enumerate();
+        let key = root.key_names.iter().filter_map(|name| columns().find(|(_, column)| column.name == *name));
+        let load_time = root.load_time().filter(|_| self.parts.contains(&Part::Ranks));
+        let cursor =
+            self.newest_wins.as_ref().map(|newest| &newest.column).filter(|name| !root.key_names.contains(name));
+        let dates = |column: &Column| {
+            column.role.is_of_change()
+                || Some(&column.name) == cursor
+                || load_time.is_some_and(|own| own.name == column.name)
+        };
+        key.chain(columns().filter(|(_, column)| dates(column))).collect()
+    }
+
     /// A plan that belongs to no job, and only stores this state.
     pub fn without_rows(state: TableState, mode: Mode) -> Self {
         Self {

@@ -6,7 +6,7 @@ use alluvion_core::{FileReport, Logged, Mode, Part, Result, Stop};
 use arrow_array::{Int64Array, StringArray, UInt8Array};
 
 use super::reduce::{Keep, KeyIndex, Reduced};
-use super::segment::{LoggedSlots, Segment, SegmentColumn, SegmentTable};
+use super::segment::{LoggedSlots, Segment, SegmentColumn, SegmentTable, UnmatchedSlots};
 use super::shape::Shape;
 use super::spool::Spool;
 use crate::job::memory::Budget;
@@ -32,6 +32,8 @@ pub struct Tally {
     /// Rejected records whose key could not be read.
     pub unidentified: u64,
     pub ignored_deletes: u64,
+    /// See [`Shredded::unmatched`].
+    pub unmatched: u64,
     pub half_characters: u64,
     pub fields_met: HashSet<String>,
     /// See [`Shredded::header`].
@@ -90,7 +92,7 @@ impl Pending {
         self.tally.parts.extend(asked.filter(|(op, _)| shredded.ops.contains(&(*op as u8))).map(|(_, part)| part));
         self.tally.present_keys += shredded.ops.iter().filter(|&&op| op == Op::Protect as u8).count() as u64;
         if let Some(keys) = &mut self.keys {
-            keys.add(&shredded.versions, first_row)?;
+            keys.add_with_unmatched(&shredded.versions, first_row, self.tally.unmatched)?;
         }
 
         let mut segment = Segment::default();
@@ -113,6 +115,17 @@ impl Pending {
             is_insert: segment.add(UInt8Array::from_iter_values(logged().map(|own| own.is_insert.into()))),
         });
         segment.layout.moved = shredded.moved;
+        let unmatched = || shredded.unmatched.iter();
+        segment.layout.unmatched = shredded.unmatched.first().map(|first| {
+            let part = |at: usize| segment.add(StringArray::from_iter_values(unmatched().map(|own| &own.key[at])));
+            UnmatchedSlots {
+                first: self.tally.unmatched,
+                key: (0..first.key.len()).map(part).collect(),
+                cursor: segment.add(unmatched().map(|own| own.cursor.as_deref()).collect::<StringArray>()),
+                changed_at: segment.add(unmatched().map(|own| own.changed_at).collect::<Int64Array>()),
+            }
+        });
+        self.tally.unmatched += shredded.unmatched.len() as u64;
         let root_fields = self.add_tables(shredded.tables, &mut segment);
         segment.layout.unsent =
             shredded.unsent.iter().filter_map(|&(row, column)| Some((row, root_fields[column]?))).collect();

@@ -13,6 +13,8 @@ use crate::shred::Version;
 use crate::value::Ordered;
 use crate::value::ids::RootId;
 
+/// From here on, a version's number is not that of a row: it counts the [unmatched](crate::shred::Unmatched) records.
+const UNMATCHED: u64 = 1 << 63;
 const NO_ROW: u64 = u64::MAX;
 
 /// Which of a key's versions stay. The last one is that with the greatest cursor, or else the one that came last.
@@ -38,6 +40,8 @@ pub struct Reduced {
     pub tied: RowSet,
     /// The rows that a history keeps although their key has a later version, since their cursor dates them.
     pub earlier_versions: RowSet,
+    /// The [unmatched](crate::shred::Unmatched) records that are their key's last version, by their own numbers.
+    pub unmatched: RowSet,
     /// The upserts that a delete follows.
     pub deleted_later: RowSet,
     /// For a root row that lacks values: the row of the version before it, if that is in the load.
@@ -61,7 +65,7 @@ struct Candidate {
 
 /// Adds the version's row, if it has one.
 fn note(rows: &mut RowSet, version: Option<Candidate>) {
-    if let Some(version) = version.filter(|version| version.row != NO_ROW) {
+    if let Some(version) = version.filter(|version| version.row < UNMATCHED) {
         rows.insert(version.row);
     }
 }
@@ -73,11 +77,17 @@ impl KeyIndex {
 
     /// `first_row` is the number, within the load, of the first root row of the versions' block.
     pub fn add(&mut self, versions: &[Version], first_row: u64) -> Result<()> {
+        self.add_with_unmatched(versions, first_row, 0)
+    }
+
+    /// `first_unmatched` is the number, within the load, of the block's first unmatched record.
+    pub fn add_with_unmatched(&mut self, versions: &[Version], first_row: u64, first_unmatched: u64) -> Result<()> {
         versions.iter().try_for_each(|version| {
+            let unmatched = version.unmatched.map_or(NO_ROW, |at| UNMATCHED + first_unmatched + u64::from(at));
             // Ids may be consecutive numbers, or multiples of one, so they are scrambled.
             self.0.add(FixedState::default().hash_one(version.id) as u8, |entries| {
                 entries.extend(version.id);
-                entries.extend(version.row.map_or(NO_ROW, |row| first_row + u64::from(row)).to_le_bytes());
+                entries.extend(version.row.map_or(unmatched, |row| first_row + u64::from(row)).to_le_bytes());
                 entries.extend([u8::from(version.is_delete), u8::from(version.inherits)]);
                 entries.extend((version.cursor.len() as u32).to_le_bytes());
                 entries.extend(&version.cursor);
@@ -129,16 +139,16 @@ impl Reducer {
         let (ranked_by, arrival) = (greatest.unwrap_or(cursor).to_vec(), self.arrivals);
         let candidate = Some(Candidate { cursor: ranked_by, arrival, row: u64::from_le_bytes(*row) });
         let previous = both.iter().flatten().max_by_key(|version| version.arrival).map(|version| version.row);
-        if let Some(previous) = previous.filter(|&previous| *inherits != 0 && previous != NO_ROW) {
+        if let Some(previous) = previous.filter(|&previous| *inherits != 0 && previous < UNMATCHED) {
             self.reduced.predecessors.insert(u64::from_le_bytes(*row), previous);
         }
         let slot = if self.keep == Keep::UpsertAndDelete { usize::from(*is_delete) } else { 0 };
         let best = both.get_mut(slot)?;
         match best.as_ref().filter(|_| slot == 0 && !cursor.is_empty()) {
-            Some(best) if best.cursor == cursor && best.row != NO_ROW => {
+            Some(best) if best.cursor == cursor && best.row < UNMATCHED && *is_delete == 0 => {
                 self.tied.entry(*id).or_default().push(best.row)
             }
-            Some(best) if is_undated_delete || best.cursor.as_slice() < cursor => drop(self.tied.remove(id)),
+            Some(best) if is_undated_delete || best.cursor.as_slice() <= cursor => drop(self.tied.remove(id)),
             _ => {}
         }
         let loser = if candidate > *best { std::mem::replace(best, candidate) } else { candidate };
@@ -152,6 +162,9 @@ impl Reducer {
         for (_, [upsert, delete]) in self.best.drain() {
             if delete < upsert {
                 note(&mut self.reduced.outdated, delete);
+                if let Some(last) = upsert.filter(|last| (UNMATCHED..NO_ROW).contains(&last.row)) {
+                    self.reduced.unmatched.insert(last.row - UNMATCHED);
+                }
             } else {
                 note(&mut self.reduced.deleted_later, upsert);
             }
@@ -173,9 +186,8 @@ mod tests {
                 let version = |(row, (key, cursor)): (usize, &(u16, u8))| Version {
                     id: crate::value::ids::digest(&key.to_string()),
                     row: Some(row as u32),
-                    is_delete: false,
-                    inherits: false,
                     cursor: vec![*cursor],
+                    ..Version::default()
                 };
                 index.add(&records.iter().enumerate().map(version).collect::<Vec<_>>(), block as u64 * 500).unwrap();
             }

@@ -55,6 +55,17 @@ pub struct Layout {
     pub rejected: Vec<Slot>,
     /// The keys of the rejected records, an array for each key field, if there are any.
     pub protected: Vec<Slot>,
+    pub unmatched: Option<UnmatchedSlots>,
+}
+
+/// The fields of [`crate::shred::Unmatched`], each for all such records of the segment.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct UnmatchedSlots {
+    /// The number of the first one, among those of the load.
+    pub first: u64,
+    pub key: Vec<Slot>,
+    pub cursor: Slot,
+    pub changed_at: Slot,
 }
 
 /// The fields of [`alluvion_core::Logged`], each for all root rows.

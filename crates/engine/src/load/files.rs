@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use alluvion_core::{Applied, Catalog, Code, Correction, Doubt, Error, Extract, NewestWins, Result, Table};
+use alluvion_core::{Applied, Catalog, Code, Correction, Doubt, Error, Extract, NewestWins, Result, Table, text};
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 
 use super::finish::{record_batch, times};
@@ -59,9 +59,10 @@ impl Loader<'_> {
         match &files.doubt {
             Some(Doubt::StillWritten(error)) if applied.lost > 0 => return Err(error.clone()),
             Some(Doubt::Unproven(error)) if deleted > 0 => {
-                return Err(error
-                    .clone()
-                    .within(format!("the load would delete {deleted} rows, so nothing was changed")));
+                return Err(error.clone().within(format!(
+                    "the load would delete {}, so nothing was changed",
+                    text::count_of(deleted as usize, "row")
+                )));
             }
             _ => {}
         }

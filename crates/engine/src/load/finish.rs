@@ -41,6 +41,10 @@ pub struct Finisher<'a> {
     pub placements: &'a [Option<Placement>],
     pub outdated: &'a RowSet,
     pub earlier_versions: &'a RowSet,
+    /// See [`crate::buffer::reduce::Reduced::unmatched`].
+    pub unmatched: &'a RowSet,
+    /// See [`alluvion_core::LoadPlan::deleted_key_columns`].
+    pub deleted_key_columns: Vec<(usize, &'a Column)>,
     /// The root rows that are unchanged, and so are not written.
     pub kept: &'a RowSet,
     pub truncated_at: Option<u64>,
@@ -111,11 +115,7 @@ impl<'a> Finisher<'a> {
                 let columns: Vec<(usize, &Column)> = match part {
                     _ if !pass.takes(part, rows.table) => continue,
                     Part::DeletedKeys | Part::KeptKeys if rows.table > 0 => continue,
-                    Part::DeletedKeys if !table.key.is_empty() => {
-                        let of_change =
-                            table.columns.iter().enumerate().filter(|(_, column)| column.role.is_of_change());
-                        key_of(table).into_iter().chain(of_change).collect()
-                    }
+                    Part::DeletedKeys if !table.key.is_empty() => self.deleted_key_columns.clone(),
                     Part::KeptKeys if !table.key.is_empty() => key_of(table),
                     Part::Keys => identity_of(table),
                     _ => table.columns.iter().enumerate().filter(written).collect(),
@@ -137,6 +137,11 @@ impl<'a> Finisher<'a> {
         }
         if pass.takes(Part::Unchanged, 0) {
             self.finish_unchanged(segment, &family, emit)?;
+        }
+        if pass.takes(Part::DeletedKeys, 0)
+            && let Some(keys) = self.unmatched_keys(segment)?
+        {
+            emit(Part::DeletedKeys, 0, keys)?;
         }
         self.finish_rejected(segment, emit)
     }

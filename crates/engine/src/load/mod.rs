@@ -24,4 +24,5 @@ pub mod step_writers;
 pub mod tenants;
 pub mod tombstones;
 pub mod unchanged;
+mod unmatched;
 pub mod write;

@@ -123,6 +123,7 @@ impl Loader<'_> {
             kept: Kept::default(),
         };
         self.keep_unchanged(context, &mut load, writes, is_whole)?;
+        self.delete_unmatched(context, &mut load);
         // `verify` and its repair look only at current versions.
         if writes != Writes::Repaired {
             load.keep_earlier_versions(&context.options.stop)?;

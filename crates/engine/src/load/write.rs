@@ -61,6 +61,8 @@ fn write_spool(
         placements,
         outdated: &reduced.outdated,
         earlier_versions: &reduced.earlier_versions,
+        unmatched: &reduced.unmatched,
+        deleted_key_columns: plan.deleted_key_columns(),
         kept: &prepared.kept.records,
         truncated_at: pending.tally.truncated_at,
         mode: *mode,

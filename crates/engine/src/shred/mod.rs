@@ -49,11 +49,23 @@ pub struct Version {
     pub id: RootId,
     /// The version's root row. None if `where` left it out; it then still outdates earlier versions.
     pub row: Option<u32>,
+    /// For a version without a row: its index in [`Shredded::unmatched`].
+    pub unmatched: Option<u32>,
     pub is_delete: bool,
     /// The log left out values, which must come from the key's previous version.
     pub inherits: bool,
     /// The cursor as sortable bytes. For a log's change in a history, its transaction.
     pub cursor: Vec<u8>,
+}
+
+/// What is kept of a record that `where` has left out, so that its stored row can be deleted. It is not a row, because
+/// its values must not shape the table.
+pub struct Unmatched {
+    pub key: Vec<String>,
+    /// The cursor's first field, for a drop folder.
+    pub cursor: Option<String>,
+    /// See [`Shredded::changed_at`].
+    pub changed_at: Option<i64>,
 }
 
 #[derive(Default)]
@@ -69,6 +81,8 @@ pub struct Shredded {
     /// The id of each root row, end to end, if ids come from the key.
     pub ids: Vec<u8>,
     pub versions: Vec<Version>,
+    /// For an incremental extract that is merged by key: the records that `where` has left out.
+    pub unmatched: Vec<Unmatched>,
     /// The root row and the column of each value that a log did not send, in the order of rows.
     pub unsent: Vec<(u32, usize)>,
     /// The root rows that hold the old key of the following row, and pass their unsent values on to it.

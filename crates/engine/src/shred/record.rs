@@ -1,13 +1,14 @@
 //! Decides what becomes of each record once it has been walked: kept, deleted, filtered out or bad.
 
 use alluvion_core::{
-    Block, Change, Declared, Deletes, Form, Logged, Mode, Records, Rejected, Result, Scalar, SystemColumns, is_within,
+    Block, Change, Declared, Deletes, Extract, Form, Logged, Mode, Records, Rejected, Result, Scalar, SystemColumns,
+    is_within,
 };
 use jiff::Timestamp;
 
 use super::rules::Rules;
 use super::tree::Tree;
-use super::{Halt, Op, Problem, Shredded, Version, Walk};
+use super::{Halt, Op, Problem, Shredded, Unmatched, Version, Walk};
 use crate::value;
 use crate::value::{Ordered, ids};
 
@@ -187,8 +188,15 @@ impl<'r> Shredder<'r> {
         } else if !self.tree.rules.table.mode.appends() && !self.encoded_key.is_empty() {
             let id = ids::of_key(&self.encoded_key);
             let is_delete = op.is_some_and(|op| op != Op::Upsert);
-            let version =
-                Version { id, row: op.map(|_| row), is_delete, inherits: self.inherits, cursor: self.cursor() };
+            let unmatched = if op.is_none() { self.note_unmatched() } else { None };
+            let version = Version {
+                id,
+                row: op.map(|_| row),
+                unmatched,
+                is_delete,
+                inherits: self.inherits,
+                cursor: self.cursor(),
+            };
             self.shredded.versions.extend((op != Some(Op::Protect)).then_some(version));
             self.shredded.ids.extend(op.iter().flat_map(|_| id));
         }
@@ -214,10 +222,29 @@ impl<'r> Shredder<'r> {
             self.shredded.committed_at.push(deleted_at.unwrap_or(self.shredded.read_at.as_microsecond()));
         }
         if rules.table.mode.keeps_history() && rules.time_cursor.or(rules.delete_marker).is_some() {
-            let time = deleted_at.or_else(|| value::to_micros(self.value_of(rules.time_cursor?)?.text));
-            let latest = self.shredded.read_at.as_microsecond() + MOST_MICROS_AHEAD;
-            self.shredded.changed_at.push(time.filter(|time| (Timestamp::MIN.as_microsecond()..latest).contains(time)));
+            self.shredded.changed_at.push(self.changed_at(deleted_at));
         }
+    }
+
+    fn changed_at(&self, deleted_at: Option<i64>) -> Option<i64> {
+        let time = deleted_at.or_else(|| value::to_micros(self.value_of(self.tree.rules.time_cursor?)?.text));
+        let latest = self.shredded.read_at.as_microsecond() + MOST_MICROS_AHEAD;
+        time.filter(|time| (Timestamp::MIN.as_microsecond()..latest).contains(time))
+    }
+
+    /// Gives the record's index in [`Shredded::unmatched`], if it belongs there.
+    fn note_unmatched(&mut self) -> Option<u32> {
+        let (rules, table) = (self.tree.rules, self.tree.rules.table);
+        if table.extract != Extract::Incremental || !table.merges_by_key() || table.deletes == Deletes::Ignore {
+            return None;
+        }
+        let mut key = Vec::new();
+        self.tree.read_key(0, |part| key.push(part.to_owned())).ok()?;
+        let needs_cursor = table.source.is_files() && table.cursor.first().is_some_and(|field| !table.hides(field));
+        let cursor =
+            rules.cursor.first().filter(|_| needs_cursor).and_then(|&at| Some(self.value_of(at)?.text.to_owned()));
+        self.shredded.unmatched.push(Unmatched { key, cursor, changed_at: self.changed_at(None) });
+        Some(self.shredded.unmatched.len() as u32 - 1)
     }
 
     fn cursor(&self) -> Vec<u8> {

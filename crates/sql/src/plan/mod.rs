@@ -267,7 +267,7 @@ impl<'a> Planner<'a> {
         };
         match part {
             Part::DeletedKeys if !self.load.matches_whole_rows() => {
-                key().chain(self.written_columns(0).filter(|column| column.role.is_of_change()).cloned()).collect()
+                self.load.deleted_key_columns().into_iter().map(|(_, column)| column.clone()).collect()
             }
             Part::KeptKeys if !self.load.matches_whole_rows() => key().collect(),
             Part::UnchangedValues => numbered("key")

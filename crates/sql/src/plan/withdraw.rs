@@ -69,7 +69,8 @@ impl Planner<'_> {
 
     /// Takes the records that meet the condition out of the stages, with their children.
     fn leave_out(&self, condition: impl Fn(Part) -> String) -> Vec<Statement> {
-        let stages = self.stages().filter(|(part, _)| matches!(part, Part::Rows | Part::SoftDeletes));
+        let stages =
+            self.stages().filter(|(part, _)| matches!(part, Part::Rows | Part::SoftDeletes | Part::DeletedKeys));
         stages.map(|(part, table)| self.trim(part, table, &condition(part))).collect()
     }
 }

@@ -7,6 +7,7 @@ use alluvion_testing::snowflake;
 use serde_json::json;
 
 use crate::sample::{covering, one_of, some};
+use crate::site::Site;
 use crate::support::{Folder, Run, WAREHOUSE};
 
 impl Folder {
@@ -500,4 +501,43 @@ fn files_that_come_together_give_a_history_all_their_versions() {
     file(5, "max").drop_sync(flags).exits(0);
     let plans = folder.rows("select list(plan order by _sync_version) from t");
     assert_eq!(plans, json!([[["free", "pro", "team", "free", "max"]]]));
+}
+
+#[test]
+fn a_row_whose_newest_record_no_longer_matches_is_deleted() {
+    for site in Site::both() {
+        for (table, more) in [("soft", ""), ("hard", "--deletes hard"), ("history", "--mode history")] {
+            let sync = format!(
+                "sync '{table}/*.csv' '{}' --table {table} --extract incremental --key id --cursor day \
+                 --where \"state = 'open'\" {more}",
+                site.address()
+            );
+            let arrives = |name: &str, records: &[(&str, u32, &str)]| {
+                let lines = records.iter().map(|(id, day, state)| format!("{id},2024-03-0{day},{state}\n"));
+                let content = format!("id,day,state\n{}", lines.collect::<String>());
+                site.folder.write(&format!("{table}/{name}.csv"), content).ok(&sync);
+                let is_current = if table == "history" { "_sync_valid_to is null" } else { "not _sync_deleted" };
+                site.rows(&format!("select id from {table} where {is_current} order by id"))
+            };
+            let first = [("1", 1, "open"), ("2", 1, "open"), ("3", 5, "open"), ("4", 1, "shut")];
+            assert_eq!(arrives("a", &first), json!([[1], [2], [3]]));
+            // The record of 3 is late, and the last one must not make the key text.
+            assert_eq!(arrives("b", &[("1", 2, "shut"), ("3", 2, "shut"), ("x", 2, "shut")]), json!([[2], [3]]));
+            assert_eq!(arrives("c", &[("1", 1, "open"), ("2", 3, "shut"), ("2", 4, "open")]), json!([[1], [2], [3]]));
+            assert_eq!(site.rows(&format!("select count(*) from {table} where id = 4")), json!([[0]]));
+        }
+        let ended =
+            "select cast(extract(day from _sync_valid_to) as int) from history where id = 1 and _sync_version = 1";
+        assert_eq!(site.rows(ended), json!([[2]]));
+    }
+}
+
+#[test]
+fn a_correction_deletes_no_row_of_a_later_file_for_not_matching() {
+    let (folder, flags) = (Folder::new(), "--key id --where \"state = 'open'\"");
+    folder.write("in/a.csv", "id,state\n1,shut\n2,open\n").drop_sync(flags).exits(0);
+    folder.write("in/b.csv", "id,state\n1,open\n3,open\n").drop_sync(flags).exits(0);
+    folder.remove("in/b.csv").write("in/a.csv", "id,state\n1,shut\n2,open\n4,open\n");
+    folder.write("in/c.csv", "id,state\n3,shut\n").drop_sync(flags).exits(0);
+    assert_eq!(folder.rows("select id from t where not _sync_deleted order by id"), json!([[1], [2], [4]]));
 }

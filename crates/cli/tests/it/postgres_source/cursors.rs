@@ -105,3 +105,18 @@ fn reconcile_finds_deletes_and_touches_nothing_else() {
         assert_eq!(pair.rows(rows), json!([[1, false, false, true], [2, true, true, false], [3, false, true, false]]));
     }
 }
+
+#[test]
+fn a_row_that_stops_matching_where_is_deleted_until_it_matches_again() {
+    let pair = Pair::new(
+        "create table t (id int primary key, state text, n serial); insert into t values (1, 'open'), (2, 'open'), (3, 'shut')",
+    );
+    let flags = "--table t --cursor n --where \"state = 'open'\"";
+    pair.sync(flags);
+    for (state, is_deleted) in [("shut", true), ("open", false)] {
+        pair.source.sql(&format!("update t set state = '{state}', n = default where id = 1"));
+        pair.sync(flags);
+        let expected = json!([[1, "open", is_deleted], [2, "open", false]]);
+        assert_eq!(pair.rows("select id, state, _sync_deleted from t order by id"), expected);
+    }
+}
