@@ -259,10 +259,15 @@ impl<'r> Shredder<'r> {
         cursor
     }
 
-    pub fn finish(self) -> Result<Shredded> {
+    pub fn finish(mut self) -> Result<Shredded> {
         let configured = &self.tree.rules.configured;
         let met = self.tree.nodes.iter().map(|node| &node.config_path).filter(|path| configured.contains(*path));
-        let fields_met = met.chain(&self.tree.fields_met_in_json).cloned().collect();
+        let fields_met: Vec<String> = met.chain(&self.tree.fields_met_in_json).cloned().collect();
+        // If a column has been renamed, every record fails `where`, and that is no reason to delete.
+        if !self.tree.rules.condition_fields.iter().all(|field| fields_met.contains(field)) {
+            self.shredded.unmatched.clear();
+            self.shredded.versions.iter_mut().for_each(|version| version.unmatched = None);
+        }
         let is_header = self.has_header && self.tree.rules.masks.is_some();
         let header = self.tree.top_level_fields().filter(|_| is_header).map(str::to_owned).collect();
         Ok(Shredded { fields_met, header, tables: self.tree.finish()?, ..self.shredded })

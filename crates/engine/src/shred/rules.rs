@@ -20,6 +20,7 @@ pub struct Rules<'t> {
     pub stored_type: fn(Type) -> Type,
     pub masks: Option<Masks<'t>>,
     pub condition: Option<Condition>,
+    pub condition_fields: Vec<String>,
     /// The fields that decide what becomes of a record, whether or not they are loaded. The next five fields index this
     /// list.
     pub watched: Vec<String>,
@@ -67,7 +68,13 @@ impl<'t> Rules<'t> {
                 watched.len() - 1
             })
         };
-        let condition = table.condition.as_deref().map(|text| Condition::parse(text, &mut watch)).transpose()?;
+        let mut condition_fields = Vec::new();
+        let mut watch_for_condition = |field: &str| {
+            condition_fields.push(field.to_owned());
+            watch(field)
+        };
+        let condition =
+            table.condition.as_deref().map(|text| Condition::parse(text, &mut watch_for_condition)).transpose()?;
         // The cursor orders the versions of a key. That is not needed for a log, which is in order, or for a unique
         // key.
         let ordering = table.cursor.iter().filter(|_| table.extract != Extract::Log && !table.has_unique_key());
@@ -91,6 +98,7 @@ impl<'t> Rules<'t> {
             masked_watches: (0..watched.len()).filter(|&at| table.is_masked(&watched[at])).collect(),
             delete_marker,
             condition,
+            condition_fields,
             cursor,
             time_cursor,
             deleted,

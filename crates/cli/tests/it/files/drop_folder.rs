@@ -541,3 +541,39 @@ fn a_correction_deletes_no_row_of_a_later_file_for_not_matching() {
     folder.write("in/c.csv", "id,state\n3,shut\n").drop_sync(flags).exits(0);
     assert_eq!(folder.rows("select id from t where not _sync_deleted order by id"), json!([[1], [2], [4]]));
 }
+
+#[test]
+fn a_record_that_does_not_match_deletes_only_a_row_that_it_surely_outdates() {
+    let (folder, flags) = (Folder::new(), "--key id --cursor n --where \"state = 'open'\"");
+    folder.write("in/a.csv", "id,state,n\n1,open,5\n2,open,5\n3,open,5\n7,open,5\n").drop_sync(flags).exits(0);
+    folder
+        .write("in/b.csv", "id,state,n\n007,shut,6\n1,shut,4.5\n2,shut,\n")
+        .write("in/c.csv", "id,status,n\n3,open,6\n");
+    folder.drop_sync(flags).exits(0);
+    assert_eq!(folder.rows("select id from t where not _sync_deleted order by id"), json!([[1], [2], [3], [7]]));
+}
+
+#[test]
+fn a_correction_undoes_the_delete_of_a_record_that_did_not_match() {
+    let (folder, flags) = (Folder::new(), "--key id --where \"state = 'open'\"");
+    for (name, record, live) in
+        [("a", "1,open", json!([[1]])), ("b", "1,shut", json!([])), ("b", "7,shut", json!([[1]]))]
+    {
+        folder.write(&format!("in/{name}.csv"), format!("id,state\n{record}\n")).drop_sync(flags).exits(0);
+        assert_eq!(folder.rows("select id from t where not _sync_deleted"), live);
+    }
+}
+
+#[test]
+fn syncs_that_divide_a_folder_by_where_keep_each_others_rows() {
+    let sync = |state: &str| {
+        json!({"source": "in/*.csv", "destination": WAREHOUSE, "name": "t", "key": "id", "extract": "incremental",
+            "shared": true, "where": format!("state = '{state}'")})
+    };
+    let folder = Folder::new();
+    folder.write("alluvion.yml", json!({"syncs": {"a": sync("open"), "b": sync("shut")}}).to_string());
+    for name in ["a", "b"] {
+        folder.write(&format!("in/{name}.csv"), format!("id,state,v\n1,open,{name}\n2,shut,{name}\n")).ok("run");
+    }
+    assert_eq!(folder.rows("select id, v from t where not _sync_deleted order by id"), json!([[1, "b"], [2, "b"]]));
+}

@@ -112,10 +112,11 @@ fn a_row_that_stops_matching_where_is_deleted_until_it_matches_again() {
         "create table t (id int primary key, state text, n serial); insert into t values (1, 'open'), (2, 'open'), (3, 'shut')",
     );
     let flags = "--table t --cursor n --where \"state = 'open'\"";
+    pair.sync("--table t --cursor n --where \"state <> 'shut'\"");
     pair.sync(flags);
-    for (state, is_deleted) in [("shut", true), ("open", false)] {
+    for (state, is_deleted, more) in [("shut", true, ""), ("open", false, ""), ("shut", true, "--reconcile")] {
         pair.source.sql(&format!("update t set state = '{state}', n = default where id = 1"));
-        pair.sync(flags);
+        pair.sync(&format!("{flags} {more}"));
         let expected = json!([[1, "open", is_deleted], [2, "open", false]]);
         assert_eq!(pair.rows("select id, state, _sync_deleted from t order by id"), expected);
     }

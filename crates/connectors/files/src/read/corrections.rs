@@ -77,9 +77,11 @@ impl Corrections {
             }
         }
         let records_before = entries.iter().map(|entry| entry.records).sum();
-        // A corrected file may gain a key that another one loses, and a hard delete leaves no row to outrank an older
+        // A corrected file may gain a key that another one loses, and a delete by key leaves no row to outrank an older
         // one.
-        let always_matters = changed.len() > 1 || (table.deleted_field.is_some() && table.deletes == Deletes::Hard);
+        let deletes_by_key =
+            table.condition.is_some() || (table.deleted_field.is_some() && table.deletes == Deletes::Hard);
+        let always_matters = changed.len() > 1 || deletes_by_key;
         Ok(Some(Self {
             retired: retired.entries,
             withdrawn: withdrawn.into_iter().flat_map(|at| entries[at].loaded_at.clone()).collect(),
