@@ -1,8 +1,10 @@
 //! `mode: history` from files: its times, its settings, and the ways into it and out of it.
 
+use alluvion_testing::snowflake;
 use serde_json::{Value, json};
 
 use crate::site::Site;
+use crate::support::Folder;
 
 const HISTORY: &str = "--key id --mode history";
 const VERSIONS: &str = "select id, _sync_version, note, _sync_deleted from t order by 1, 2";
@@ -127,6 +129,26 @@ fn each_dated_record_of_one_load_is_a_version_and_a_reread_adds_none() {
         }
         site.run("verify", "");
     }
+}
+
+/// For a destination with a dialect of its own.
+pub fn check_dated_versions(folder: &Folder, url: &str) {
+    let sync = format!("sync dated '{url}' --table dated {HISTORY} --cursor day --where \"plan <> 'none'\"");
+    for (name, days) in [("a", [(1, "free"), (2, "pro"), (3, "team")]), ("b", [(1, "free"), (4, "pro"), (5, "max")])] {
+        let lines = days.map(|(day, plan)| format!("1,2024-03-0{day},{plan}\n")).concat();
+        let other = if name == "a" { "2,2024-03-01,free" } else { "2,2024-03-02,none" };
+        folder.write(&format!("dated/{name}/dated.csv"), format!("id,day,plan\n{lines}{other}\n")).ok(&sync);
+    }
+    let versions = folder.rows_in(url, "select plan, _sync_deleted from dated order by id, _sync_version");
+    let expected =
+        json!([["free", false], ["pro", false], ["team", false], ["pro", false], ["max", false], ["free", true]]);
+    assert_eq!(versions, expected);
+}
+
+#[test]
+fn dated_records_are_versions_in_the_stand_in_for_snowflake() {
+    let server = snowflake::Server::shared();
+    check_dated_versions(&Folder::new(), &snowflake::url(server.port(), &server.database()));
 }
 
 #[test]

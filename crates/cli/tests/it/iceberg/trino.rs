@@ -68,6 +68,7 @@ fn the_tables_are_the_same_with_and_without_the_cluster() {
     let merges =
         trino.sql("SELECT count(*) > 0 FROM system.runtime.queries WHERE source = 'alluvion' AND query LIKE 'MERGE%'");
     assert_eq!(merges, json!([[true]]));
+    crate::history::check_dated_versions(&with.folder, &with.url());
 }
 
 #[test]

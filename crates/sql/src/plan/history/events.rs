@@ -142,14 +142,18 @@ impl Planner<'_> {
 
     /// Of a key's dated records, the earlier ones count only if they lie after its stored version, so a reread adds nothing.
     /// They also go if the last one has been left out of the load.
-    fn drop_past_events(&self) -> Option<Statement> {
+    fn drop_past_events(&self) -> Vec<Statement> {
+        if self.load.versioning.records != RecordsPerKey::Dated {
+            return Vec::new();
+        }
         let (events, last) = (self.scratch("events"), RecordsPerKey::LAST);
         let is_same = all((0..self.catalog().root().key_names.len()).map(|at| format!("e.key_{at} = t.key_{at}")));
         let has = |which: &str| format!("EXISTS (SELECT 1 FROM {events} AS e WHERE {is_same} AND {which})");
         let (is_past, is_followed) =
             (has("e.txn = 0 AND e.changed_at >= t.changed_at"), has(&format!("e.txn = {last}")));
-        let condition = format!("t.txn > 0 AND t.txn < {last} AND ({is_past} OR NOT {is_followed})");
-        (self.load.versioning.records == RecordsPerKey::Dated).then(|| self.remove(&events, &condition, Purpose::Work))
+        let remove =
+            |which: String| self.remove(&events, &format!("t.txn > 0 AND t.txn < {last} AND {which}"), Purpose::Work);
+        vec![remove(is_past), remove(format!("NOT {is_followed}"))]
     }
 
     /// Queries for the checksums of the staged child rows, and of those of the current versions.
